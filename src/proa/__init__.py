@@ -1,0 +1,1 @@
+"""Proa: a deep-learning framework in which each operator is written once."""

@@ -1,0 +1,1 @@
+"""Operator rules, and the generator that derives every mode from them."""

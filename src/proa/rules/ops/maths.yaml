@@ -1,0 +1,181 @@
+- op: exp
+  doc: e to the power of each element.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: exp(input)
+  backward: {input: grad * out}
+
+- op: expm1
+  doc: "`exp(input) - 1`, accurate near 0."
+  args: (Tensor input)
+  kind: elementwise
+  scalar: expm1(input)
+  backward: {input: grad * exp(input)}
+
+- op: log
+  doc: The natural logarithm.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: log(input)
+  backward: {input: grad / input}
+
+- op: log1p
+  doc: "`log(1 + input)`, accurate near 0."
+  args: (Tensor input)
+  kind: elementwise
+  scalar: log1p(input)
+  backward: {input: grad / (1 + input)}
+
+- op: log2
+  doc: The logarithm to base 2.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: log2(input)
+  backward: {input: grad / (input * 0.6931471805599453)}
+
+- op: log10
+  doc: The logarithm to base 10.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: log10(input)
+  backward: {input: grad / (input * 2.302585092994046)}
+
+- op: sqrt
+  doc: The square root.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: sqrt(input)
+  backward: {input: grad / (2 * out)}
+
+- op: rsqrt
+  doc: One over the square root.
+  args: (Tensor input)
+  kind: elementwise
+  composite: 1 / sqrt(input)
+  backward: {input: grad * (-0.5 * out * out * out)}
+
+- op: sin
+  doc: The sine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: sin(input)
+  backward: {input: grad * cos(input)}
+
+- op: cos
+  doc: The cosine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: cos(input)
+  backward: {input: -grad * sin(input)}
+
+- op: tan
+  doc: The tangent.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: tan(input)
+  backward: {input: grad * (1 + out * out)}
+
+- op: asin
+  doc: The inverse sine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: asin(input)
+  backward: {input: grad * rsqrt((1 - input) * (1 + input))}
+
+- op: acos
+  doc: The inverse cosine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: acos(input)
+  backward: {input: -grad * rsqrt((1 - input) * (1 + input))}
+
+- op: atan
+  doc: The inverse tangent.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: atan(input)
+  backward: {input: grad / (1 + input * input)}
+
+- op: atan2
+  doc: The angle of the point (`other`, `input`), between -pi and pi.
+  args: (Tensor input, Tensor other)
+  kind: elementwise
+  scalar: atan2(input, other)
+  backward:
+    input: grad * (other / squared_radius(input, other))
+    other: -grad * (input / squared_radius(input, other))
+
+- define: |
+    def squared_radius(y: Tensor, x: Tensor) -> Tensor:
+        # 1 at the origin, where the angle's gradient is taken as 0.
+        squared = x * x + y * y
+        return where(squared == 0, 1, squared)
+
+- op: sinh
+  doc: The hyperbolic sine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: sinh(input)
+  backward: {input: grad * cosh(input)}
+
+- op: cosh
+  doc: The hyperbolic cosine.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: cosh(input)
+  backward: {input: grad * sinh(input)}
+
+- op: tanh
+  doc: The hyperbolic tangent.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: tanh(input)
+  backward: {input: grad * (1 - out * out)}
+  backward_fast: tanh_grad
+  forms: [function, method, inplace, functional]
+
+- op: erf
+  doc: The error function.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: erf(input)
+  backward: {input: grad * (1.1283791670955126 * exp(-(input * input)))}
+
+- op: erfc
+  doc: "`1 - erf(input)`, accurate for large inputs."
+  args: (Tensor input)
+  kind: elementwise
+  scalar: erfc(input)
+  backward: {input: grad * (-1.1283791670955126 * exp(-(input * input)))}
+
+- op: floor
+  doc: Rounds down.
+  args: (Tensor input)
+  kind: elementwise
+  dtypes: numeric
+  scalar: floor(input)
+  backward: {input: zeros_like(grad)}
+
+- op: ceil
+  doc: Rounds up.
+  args: (Tensor input)
+  kind: elementwise
+  dtypes: numeric
+  scalar: ceil(input)
+  backward: {input: zeros_like(grad)}
+
+- op: trunc
+  doc: Rounds towards zero.
+  args: (Tensor input)
+  kind: elementwise
+  dtypes: numeric
+  scalar: trunc(input)
+  backward: {input: zeros_like(grad)}
+
+- op: round
+  doc: Rounds to the nearest integer, and halves to the even one.
+  args: (Tensor input)
+  kind: elementwise
+  dtypes: numeric
+  scalar: round(input)
+  backward: {input: zeros_like(grad)}

@@ -1,0 +1,161 @@
+# A view shares its input's memory. `strides` and `offset` place it there; `inverse` is the input
+# after `value` has been written through the view, which is how programs stay free of mutation.
+
+- op: reshape
+  doc: The same elements in another shape; one size may be -1. Copies only where strides cannot do it.
+  args: (Tensor input, int[] shape)
+  kind: view
+  infer: |
+    shape = resolved_shape(shape, input.shape)
+    return TensorType(shape, input.dtype)
+  strides: reshaped_strides(input.shape, strides, shape)
+  inverse: reshape(value, input.shape)
+  backward:
+    input: reshape(grad, input.shape)
+  forms: [function, method]
+
+- define: |
+    def resolved_shape(shape: Dims, source: Dims) -> Dims:
+        count = product(source)
+        known = product(tuple(size for size in shape if size != -1))
+        if -1 not in shape:
+            check_sizes(shape)
+            check(known == count, f"shape {source} cannot be reshaped to {shape}")
+            return shape
+        check(len(tuple(size for size in shape if size < 0)) == 1, f"{shape} may have one size of -1")
+        check(known > 0 and count % known == 0, f"shape {source} cannot be reshaped to {shape}")
+        return tuple(count // known if size == -1 else size for size in shape)
+
+    def reshaped_strides(source: Dims, strides: Dims, shape: Dims) -> Dims:
+        # Deals each evenly spaced run of the source out to the new dims, last first.
+        # Returns () where a new dim would straddle two runs.
+        if product(source) <= 1:
+            return contiguous_strides(shape)
+        result = ()
+        d = len(source)
+        step = 1
+        left = 1
+        for i in range(len(shape)):
+            size = shape[-1 - i]
+            while left % size != 0:
+                d -= 1
+                if left == 1:
+                    step = strides[d]
+                elif source[d] != 1 and strides[d] != step * left:
+                    return ()
+                left *= source[d]
+            result = (step,) + result
+            step *= size
+            left //= size
+        return result
+
+- op: permute
+  doc: Reorders the dimensions.
+  args: (Tensor input, int[] dims)
+  kind: view
+  infer: |
+    check(len(dims) == input.ndim, f"dims {dims} do not order the dimensions of shape {input.shape}")
+    dims = wrap_dims(dims, input.ndim)
+    return TensorType(tuple(input.shape[d] for d in dims), input.dtype)
+  strides: tuple(strides[d] for d in dims)
+  inverse: permute(value, inverse_permutation(dims))
+  backward:
+    input: permute(grad, inverse_permutation(dims))
+  forms: [function, method]
+
+- define: |
+    def inverse_permutation(dims: Dims) -> Dims:
+        inverse = dims
+        for i in range(len(dims)):
+            inverse = replaced(inverse, dims[i], i)
+        return inverse
+
+- op: expand
+  doc: Repeats dimensions of size 1 without copying; -1 keeps a size.
+  args: (Tensor input, int[] size)
+  kind: view
+  infer: |
+    added = len(size) - input.ndim
+    check(added >= 0, f"shape {input.shape} does not broadcast to {size}")
+    size = tuple(input.shape[d - added] if d >= added and size[d] == -1 else size[d] for d in range(len(size)))
+    check_sizes(size)
+    check_expands(input.shape, size)
+    return TensorType(size, input.dtype)
+  strides: |
+    added = len(size) - input.ndim
+    return tuple(strides[d - added] if d >= added and input.shape[d - added] == size[d] else 0 for d in range(len(size)))
+  inverse: reshape(value, input.shape)
+  backward: {input: grad}
+  forms: [method]
+
+- op: slice
+  doc: Every `step`-th element from `start` up to `end` along `dim`, with Python's rules for bounds.
+  args: (Tensor input, int dim, int start, int end, int step = 1)
+  kind: view
+  infer: |
+    check(input.ndim > 0, "a 0-d tensor cannot be sliced", IndexError)
+    check(step > 0, f"step must be positive, but is {step}", ValueError)
+    dim = wrap_dim(dim, input.ndim)
+    start = slice_bound(start, input.shape[dim])
+    end = max(slice_bound(end, input.shape[dim]), start)
+    step = min(step, max(input.shape[dim], 1)) if input.shape[dim] < step else step
+    return TensorType(replaced(input.shape, dim, (end - start + step - 1) // step), input.dtype)
+  strides: replaced(strides, dim, strides[dim] * step)
+  offset: start * strides[dim]
+  inverse: slice_scatter(input, value, dim, start, step)
+  backward:
+    input: slice_scatter(zeros(input.shape, grad.dtype), grad, dim, start, step)
+
+- define: |
+    def slice_bound(bound: int, size: int) -> int:
+        # Not `bound < 0`: of a negated symbolic size, only `<= 0` is provable.
+        return max(bound + size, 0) if bound <= 0 and bound != 0 else min(bound, size)
+
+- op: detach
+  doc: The same memory, cut off from the graph.
+  args: (Tensor input)
+  kind: view
+  infer: same_as(input)
+  strides: strides
+  inverse: value
+  forms: [function, method]
+
+- op: transpose
+  doc: Swaps two dimensions.
+  args: (Tensor input, int dim0, int dim1)
+  kind: view
+  infer: |
+    dim0 = wrap_dim(dim0, input.ndim)
+    dim1 = wrap_dim(dim1, input.ndim)
+    return TensorType(tuple(input.shape[d] for d in swapped(input.ndim, dim0, dim1)), input.dtype)
+  composite: permute(input, swapped(input.ndim, dim0, dim1))
+  forms: [function, method]
+
+- define: |
+    def swapped(ndim: int, a: int, b: int) -> Dims:
+        return tuple(b if d == a else a if d == b else d for d in range(ndim))
+
+- op: unsqueeze
+  doc: Inserts a dimension of size 1.
+  args: (Tensor input, int dim)
+  kind: view
+  infer: |
+    dim = wrap_dim(dim, input.ndim + 1)
+    return TensorType(input.shape[:dim] + (1,) + input.shape[dim:], input.dtype)
+  composite: reshape(input, input.shape[:dim] + (1,) + input.shape[dim:])
+  forms: [function, method]
+
+- op: select
+  doc: The slice at `index` along `dim`, without that dimension.
+  args: (Tensor input, int dim, int index)
+  kind: view
+  infer: |
+    check(input.ndim > 0, "a 0-d tensor cannot be indexed", IndexError)
+    dim = wrap_dim(dim, input.ndim)
+    size = input.shape[dim]
+    check(index >= -size and index < size, f"index {index} is out of range for dim {dim} of size {size}", IndexError)
+    return TensorType(input.shape[:dim] + input.shape[dim + 1 :], input.dtype)
+  composite: |
+    start = index + input.shape[dim] if index < 0 else index
+    return reshape(slice(input, dim, start, start + 1, 1), input.shape[:dim] + input.shape[dim + 1 :])
+  forms: [function, method]
