@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "core/array.h"
+#include "kernels/copy.h"
 
 namespace proa::kernels {
 
@@ -15,8 +16,5 @@ struct ElementwiseLoops;
 // but must not overlap one in any other way; it may have any strides and dtype.
 void run_elementwise(const ElementwiseLoops& loops, DType promoted,
                      std::initializer_list<const Array*> inputs, const Array& out);
-
-// Broadcasts and converts `input` into `out`, which must not overlap it.
-void copy(const Array& input, const Array& out);
 
 }  // namespace proa::kernels
