@@ -78,6 +78,9 @@
             return promote_types(own_dtype(a), own_dtype(b))
         return own_dtype(a) if promotion_rank(a) > promotion_rank(b) else own_dtype(b)
 
+    def outranking(a: Tensor, b: Tensor) -> Tensor:
+        return a if promotion_rank(a) >= promotion_rank(b) else b
+
     def float_dtype(dtype: DType) -> DType:
         return dtype if is_float(dtype) else default_dtype()
 
@@ -91,10 +94,11 @@
             DTypeError,
         )
 
-    def check_storable(dtype: DType, target: DType) -> None:
+    def check_in_place(target: Tensor, shape: Dims, dtype: DType) -> None:
+        check(shape == target.shape, f"a result of shape {shape} cannot be stored in place in {target.shape}")
         check(
-            category(dtype) <= category(target),
-            f"a {dtype} result cannot be stored in place in a {target} tensor",
+            category(dtype) <= category(target.dtype),
+            f"a {dtype} result cannot be stored in place in a {target.dtype} tensor",
             DTypeError,
         )
 
@@ -112,6 +116,10 @@
         if input.dtype == dtype and not input.weak:
             return input
         return cast_to(input, compute_dtype(dtype))
+
+    def as_comparand(input: Tensor, dtype: DType) -> Tensor:
+        # Rounded first, so that a float16 0.1 equals the number 0.1.
+        return input if dtype == compute_dtype(dtype) else cast_to(input, dtype)
 
     def zeros(shape: Dims, dtype: DType) -> Tensor:
         return expand(full((), 0, dtype), shape)

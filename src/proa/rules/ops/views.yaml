@@ -98,7 +98,7 @@
     dim = wrap_dim(dim, input.ndim)
     start = slice_bound(start, input.shape[dim])
     end = max(slice_bound(end, input.shape[dim]), start)
-    step = min(step, max(input.shape[dim], 1)) if input.shape[dim] < step else step
+    step = max(input.shape[dim], 1) if input.shape[dim] < step else step
     return TensorType(replaced(input.shape, dim, (end - start + step - 1) // step), input.dtype)
   strides: replaced(strides, dim, strides[dim] * step)
   offset: start * strides[dim]

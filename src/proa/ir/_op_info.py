@@ -1,0 +1,109 @@
+"""What a rule says about its op, for passes and backends to ask. The generator fills the table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from proa.ir._descriptor import BaseDescriptor
+from proa.ir._program import OpDesc, TensorType, Value
+from proa.ir._sizes import Shape, Size
+from proa.rules.dtypes import DType
+from proa.rules.types import Type
+
+
+@dataclass(frozen=True)
+class StGradNode:
+    """An op's `backward` formulas, ready to append its gradient to the current program."""
+
+    grads: tuple[str, ...]
+    formulas: dict[str, tuple[Callable[..., Value], tuple[str, ...]]]
+    saves: dict[str, tuple[str, ...]]  # for each argument, the tensors that its formula reads
+
+    def gradient(self, op: OpDesc, grads: Sequence[Value], position: int) -> Value:
+        """The gradient of `op.inputs[position]`, given one for each output.
+
+        It may still have the shape and dtype that the input was broadcast and promoted to.
+        """
+        info = OPS[op.type]
+        names = [name for name, _ in info.arguments]
+        known = dict(zip(names, info.bind(op.inputs, op.descriptor), strict=True))
+        known.update(zip(info.outputs, op.outputs, strict=True))
+        known.update(zip(self.grads, grads, strict=True), position=position)
+        formula, needs = self.formulas[info.input_name(position)]
+        return formula(*[known[name] for name in needs])
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """The callables take the rule's arguments in order, as `bind` gives them."""
+
+    name: str
+    arguments: tuple[tuple[str, Type], ...]
+    outputs: tuple[str, ...]
+    descriptor: type[BaseDescriptor]
+    make: Callable[..., Any]  # the OpMaker
+    infer: Callable[..., tuple[BaseDescriptor, tuple[TensorType, ...]]]
+    kind: str | None
+    has_kernel: bool
+    differentiable: tuple[str, ...]
+    linear: tuple[str, ...]
+    combine: str | None  # of a reduction: the elementwise op that it folds
+    composite: Callable[..., Any] | None = None
+    gradient: StGradNode | None = None
+    # Of an elementwise op or predicate; takes only the inputs.
+    promote: Callable[..., DType] | None = None
+    # Of a primitive view. The first two also take the input's strides, and the last the new value.
+    # Strides of the wrong length mean that the input has to be copied to be viewed like this.
+    strides: Callable[..., Shape] | None = None
+    offset: Callable[..., Size] | None = None
+    inverse: Callable[..., Value] | None = None
+
+    @property
+    def is_primitive(self) -> bool:
+        return self.composite is None
+
+    @cached_property
+    def _input_names(self) -> tuple[str, ...]:
+        return tuple(name for name, type_ in self.arguments if type_.is_input)
+
+    def input_name(self, position: int) -> str:
+        # A list of tensors is an op's only input.
+        return self._input_names[min(position, len(self._input_names) - 1)]
+
+    def is_differentiable(self, position: int) -> bool:
+        return self.input_name(position) in self.differentiable
+
+    def bind(self, inputs: Sequence[Value | None], descriptor: BaseDescriptor) -> list[Any]:
+        """Inputs and parameters, merged back into the rule's order."""
+        remaining = iter(inputs)
+        return [
+            list(remaining)
+            if type_ is Type.TENSORS
+            else next(remaining)
+            if type_.is_input
+            else getattr(descriptor, name)
+            for name, type_ in self.arguments
+        ]
+
+
+OPS: dict[str, OpInfo] = {}
+
+
+def register(info: OpInfo) -> None:
+    OPS[info.name] = info
+
+
+def gradient_inputs(op: OpDesc) -> list[int]:
+    """The positions of the inputs that a gradient of `op`'s outputs reaches."""
+    info = OPS.get(op.type)
+    return [
+        position
+        for position, value in enumerate(op.inputs)
+        if value is not None
+        and value.number is None
+        and value.dtype.is_floating_point
+        and (info is None or info.is_differentiable(position))
+    ]

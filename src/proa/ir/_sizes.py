@@ -1,0 +1,229 @@
+"""Symbolic sizes: polynomials over symbols, kept in a normal form so that equal ones compare equal.
+
+`==` is structural, and `<` and its kin are true only where they are provable, so `not a < b` does
+not mean `a >= b`. Arithmetic gives a plain int wherever the symbols cancel.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+Size: TypeAlias = "int | SymbolicSize"
+Shape: TypeAlias = "tuple[Size, ...]"
+_Bounds: TypeAlias = tuple[float, float]
+
+
+class _Atom(NamedTuple):
+    """A symbol (no operands), or a function that polynomials cannot express."""
+
+    text: str
+    function: Callable[..., Size] | None = None
+    operands: tuple[Size, ...] = ()
+    bounds: _Bounds = (0, math.inf)
+
+
+_Monomial: TypeAlias = tuple[_Atom, ...]
+
+
+class SymbolicSize:
+    __slots__ = ("_hash", "_terms")
+
+    def __init__(self, terms: dict[_Monomial, int]) -> None:
+        self._terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    @property
+    def name(self) -> str | None:
+        """The symbol's name, if this is a lone symbol."""
+        match list(self._terms.items()):
+            case [((atom,), 1)] if atom.function is None:
+                return atom.text
+        return None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SymbolicSize) and self._terms == other._terms
+
+    def __lt__(self, other: Size) -> bool:
+        return _bounds(self - other)[1] < 0
+
+    def __le__(self, other: Size) -> bool:
+        return _bounds(self - other)[1] <= 0
+
+    def __gt__(self, other: Size) -> bool:
+        return _bounds(self - other)[0] > 0
+
+    def __ge__(self, other: Size) -> bool:
+        return _bounds(self - other)[0] >= 0
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the symbolic size {self} has no truth value")
+
+    def __add__(self, other: Size) -> Size:
+        return _collect([*self._terms.items(), *_terms(other).items()])
+
+    def __mul__(self, other: Size) -> Size:
+        pairs = ((m + n, a * b) for m, a in self._terms.items() for n, b in _terms(other).items())
+        return _collect(pairs)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, factor in _sorted_terms(self):
+            parts = [atom.text for atom in monomial]
+            if abs(factor) != 1 or not parts:
+                parts.insert(0, str(abs(factor)))
+            sign = (" - " if factor < 0 else " + ") if text else "-" * (factor < 0)
+            text += sign + "*".join(parts)
+        return text
+
+
+def symbol(name: str) -> SymbolicSize:
+    """A size that is known only when the program runs. Equal names are one symbol."""
+    return SymbolicSize({(_Atom(name),): 1})
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    """Raises KeyError with the name of a symbol that `values` lacks."""
+    if isinstance(size, int):
+        return size
+
+    def value_of(atom: _Atom) -> int:
+        if atom.function is None:
+            return values[atom.text]
+        return evaluate(atom.function(*[evaluate(x, values) for x in atom.operands]), values)
+
+    return sum(factor * math.prod(map(value_of, term)) for term, factor in size._terms.items())
+
+
+def is_concrete(shape: Shape) -> bool:
+    return SymbolicSize not in map(type, shape)
+
+
+def may_equal(a: object, b: object) -> bool:
+    """False only where two values, sizes or shapes provably differ."""
+    if a == b:
+        return True
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(may_equal, a, b))
+    if isinstance(a, int | SymbolicSize) and isinstance(b, int | SymbolicSize):
+        return not (a < b or a > b)
+    return False
+
+
+def size_max(a: Size, b: Size) -> Size:
+    return b + _positive_part(a - b)
+
+
+def size_min(a: Size, b: Size) -> Size:
+    return a - _positive_part(a - b)
+
+
+def broadcast_size(a: Size, b: Size) -> Size:
+    if a == b or b == 1:
+        return a
+    if a == 1 or isinstance(b, int):
+        return b
+    if isinstance(a, int):
+        return a
+    # Flattened and sorted, so that broadcasting the same sizes again changes nothing.
+    first, *rest = sorted({*_broadcast_operands(a), *_broadcast_operands(b)}, key=repr)
+    text = f"broadcast({', '.join(map(repr, [first, *rest]))})"
+    return SymbolicSize({(_Atom(text, _broadcast_all, (first, *rest)),): 1})
+
+
+def _broadcast_operands(size: SymbolicSize) -> tuple[Size, ...]:
+    match list(size._terms.items()):
+        case [((atom,), 1)] if atom.function is _broadcast_all:
+            return atom.operands
+    return (size,)
+
+
+def _broadcast_all(*sizes: int) -> int:
+    return next((size for size in sizes if size != 1), 1)
+
+
+def _positive_part(size: Size) -> Size:
+    low, high = _bounds(size)
+    if low >= 0 or high <= 0:
+        return size if low >= 0 else 0
+    assert isinstance(size, SymbolicSize)
+    if _sorted_terms(size)[0][1] < 0:
+        return size + _positive_part(-size)
+    return SymbolicSize({(_Atom(f"max({size}, 0)", _positive_part, (size,), (0, high)),): 1})
+
+
+def _divide(dividend: Size, divisor: Size) -> Size:
+    if dividend == divisor:
+        return 1
+    if len(_terms(divisor)) == 1:
+        ((common, scale),) = _terms(divisor).items()
+        terms = _terms(dividend).items()
+        if all(f % scale == 0 and Counter(common) <= Counter(m) for m, f in terms):
+            return _collect(
+                (tuple((Counter(m) - Counter(common)).elements()), f // scale) for m, f in terms
+            )
+    nonnegative = dividend >= 0 and divisor >= 0
+    bounds = (0 if nonnegative else -math.inf, math.inf)
+    text = f"floor(({dividend}) / ({divisor}))"
+    return SymbolicSize({(_Atom(text, operator.floordiv, (dividend, divisor), bounds),): 1})
+
+
+def _terms(size: Size) -> dict[_Monomial, int]:
+    if isinstance(size, SymbolicSize):
+        return size._terms
+    return {(): size} if size else {}
+
+
+def _sorted_terms(size: SymbolicSize) -> list[tuple[_Monomial, int]]:
+    return sorted(size._terms.items(), key=lambda t: (-len(t[0]), [atom.text for atom in t[0]]))
+
+
+def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Size:
+    total: dict[_Monomial, int] = {}
+    for monomial, factor in terms:
+        key = tuple(sorted(monomial, key=lambda atom: atom.text))
+        total[key] = total.get(key, 0) + factor
+    total = {monomial: factor for monomial, factor in total.items() if factor}
+    return SymbolicSize(total) if total.keys() - {()} else total.get((), 0)
+
+
+def _bounds(size: Size) -> _Bounds:
+    if isinstance(size, int):
+        return size, size
+    low = high = 0.0
+    for monomial, factor in size._terms.items():
+        ends = [float(factor)]
+        for atom in monomial:
+            ends = [end * bound if end and bound else 0 for end in ends for bound in atom.bounds]
+        low, high = low + min(ends), high + max(ends)
+    return low, high

@@ -1,0 +1,1 @@
+"""Prints the rules as C++, Python, type stubs and a reference page."""

@@ -1,0 +1,329 @@
+"""Reads the YAML into a checked `RuleBook`, filling in what a rule's `kind` implies."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Iterable
+from functools import reduce
+from pathlib import Path
+
+import yaml
+
+from proa.rules import lower
+from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError
+from proa.rules.types import Type
+from proa.rules.syntax import Text, names_in, parse_arguments, parse_body, parse_helpers
+
+RULE_FOLDER = Path(__file__).parent / "ops"
+
+_FIELDS = {
+    *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
+    *("backward", "backward_fast", "linear", "forms", "operator"),
+    *("dtypes", "scalar", "combine", "strides", "offset", "inverse"),
+}
+_KINDS = ("elementwise", "predicate", "reduction", "view")
+_FORMS = ("function", "method", "inplace", "functional")
+_DTYPE_CHECKS = {
+    "float": "True",
+    "all": "True",
+    "numeric": "dtype != bool_",
+    "integral": "not is_float(dtype)",
+}
+
+
+def load_rules(files: Iterable[Path] | None = None) -> RuleBook:
+    book = RuleBook()
+    for file in sorted(RULE_FOLDER.glob("*.yaml")) if files is None else files:
+        for entry in _entries(file):
+            if "define" in entry.nodes:
+                for helper in parse_helpers(entry.text("define")):
+                    _add_helper(book, helper)
+            else:
+                _add_rule(book, entry)
+    lower.lower_book(book)
+    return book
+
+
+class _Entry:
+    """One mapping of the YAML, with the line of each value."""
+
+    def __init__(self, file: str, node: yaml.Node) -> None:
+        self.where = Location(file, node.start_mark.line + 1)
+        if not isinstance(node, yaml.MappingNode):
+            raise RuleError(self.where, "expected a mapping")
+        self.nodes: dict[str, yaml.Node] = {}
+        for key, value in node.value:
+            if self.nodes.setdefault(key.value, value) is not value:
+                raise RuleError(self._locate(key), f"{key.value} appears twice")
+
+    def _locate(self, node: yaml.Node) -> Location:
+        starts_below = getattr(node, "style", None) in ("|", ">")
+        return Location(self.where.file, node.start_mark.line + 1 + starts_below)
+
+    def text(self, key: str) -> Text:
+        if key not in self.nodes:
+            raise RuleError(self.where, f"the rule needs {key}")
+        node = self.nodes[key]
+        if not isinstance(node, yaml.ScalarNode):
+            raise RuleError(self._locate(node), f"{key} must be text")
+        return Text(node.value, self._locate(node))
+
+    def word(self, key: str, choices: Iterable[str] | None = None) -> str | None:
+        if key not in self.nodes:
+            return None
+        text = self.text(key)
+        if not text.value.isidentifier():
+            raise RuleError(text.where, f"{key} must be a name, but is {text.value!r}")
+        _check_choice(key, text, choices)
+        return text.value
+
+    def words(self, key: str, choices: Iterable[str] | None = None) -> tuple[str, ...] | None:
+        if key not in self.nodes:
+            return None
+        node = self.nodes[key]
+        if not isinstance(node, yaml.SequenceNode):
+            raise RuleError(self._locate(node), f"{key} must be a list")
+        for item in node.value:
+            _check_choice(key, Text(item.value, self._locate(item)), choices)
+        return tuple(item.value for item in node.value)
+
+    def mapping(self, key: str) -> dict[str, Text]:
+        if key not in self.nodes:
+            return {}
+        inner = _Entry(self.where.file, self.nodes[key])
+        return {name: inner.text(name) for name in inner.nodes}
+
+
+def _check_choice(key: str, text: Text, choices: Iterable[str] | None) -> None:
+    if choices is not None and text.value not in choices:
+        raise RuleError(text.where, f"{key} names {text.value}, not one of {', '.join(choices)}")
+
+
+def _entries(file: Path) -> list[_Entry]:
+    try:
+        root = yaml.compose(file.read_text(encoding="utf-8"), Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise RuleError(Location(str(file), line), str(error.problem)) from None
+    if not isinstance(root, yaml.SequenceNode):
+        raise RuleError(Location(str(file), 1), "a rule file is a list of rules")
+    return [_Entry(str(file), node) for node in root.value]
+
+
+def _claim_name(book: RuleBook, name: str, where: Location) -> None:
+    if earlier := book.rules.get(name) or book.helpers.get(name):
+        raise RuleError(where, f"{name} is already defined in {earlier.where.file}")
+
+
+def _add_helper(book: RuleBook, helper: Formula) -> None:
+    _claim_name(book, helper.name, helper.where)
+    book.helpers[helper.name] = helper
+
+
+def _formula(name: str, arguments: list[Argument], text: Text, *returns: Type) -> Formula:
+    return Formula(name, arguments, returns, parse_body(text), text.where)
+
+
+def _add_rule(book: RuleBook, entry: _Entry) -> None:
+    name = entry.word("op") or entry.text("op").value
+    if unknown := entry.nodes.keys() - _FIELDS:
+        raise RuleError(entry.where, f"{name} has the unknown field {min(unknown)}")
+    arguments = parse_arguments(entry.text("args"))
+    kind = entry.word("kind", _KINDS)
+    outputs = entry.words("returns") or ("out",)
+    elementwise = kind in ("elementwise", "predicate")
+    infer = _elementwise_infer(name, arguments, kind, entry.where) if elementwise else None
+    rule = Rule(
+        name=name,
+        where=entry.where,
+        doc=entry.text("doc").value.strip(),
+        arguments=arguments,
+        outputs=outputs,
+        infer=_infer(name, arguments, infer or entry.text("infer"), len(outputs)),
+        descriptor=_descriptor_name(entry.word("descriptor") or name),
+        kind=kind,
+        kernel=entry.word("kernel"),
+        linear=entry.words("linear", [a.name for a in arguments]) or (),
+        operator=entry.word("operator", lower.OPERATORS),
+        dtypes=entry.word("dtypes", _DTYPE_CHECKS) or ("all" if kind == "predicate" else "float"),
+    )
+    forms = entry.words("forms", _FORMS)
+    implied = {"elementwise": _FORMS[:3], "predicate": _FORMS[:2]}.get(kind or "", ())
+    rule.forms = implied if forms is None else forms
+    rule.text = {k: entry.text(k).value for k in ("scalar", "composite") if k in entry.nodes}
+    composite = entry.text("composite") if "composite" in entry.nodes else None
+
+    if elementwise:
+        _make_elementwise(rule, composite or entry.text("scalar"))
+    elif kind == "reduction":
+        rule.combine = entry.text("combine").value
+    elif kind == "view" and composite is None:
+        _make_view(rule, entry)
+    elif composite is None and rule.kernel is None:
+        raise RuleError(entry.where, f"{name} needs a kernel or a composite")
+    if rule.has_kernel and len(outputs) > 1:
+        raise RuleError(entry.where, f"{name} has a kernel, so it must have one output")
+    _register(book, rule, composite)
+
+    backward = entry.mapping("backward")
+    rule.text |= {f"backward: {key}": text.value for key, text in backward.items()}
+    if fast := entry.word("backward_fast"):
+        if not backward or len(outputs) > 1:
+            raise RuleError(entry.where, "backward_fast needs a backward and a single output")
+        first = next(iter(backward))
+        backward[first] = _declare_fast(book, rule, fast, backward[first])
+    rule.backward = {key: _backward(rule, key, text) for key, text in backward.items()}
+
+
+def _descriptor_name(name: str) -> str:
+    return "".join(part[0].upper() + part[1:] for part in name.split("_")) + "Descriptor"
+
+
+def _infer(name: str, arguments: list[Argument], text: Text, outputs: int) -> Formula:
+    return _formula(f"infer_{name}", arguments, text, *[Type.TENSOR_TYPE] * outputs)
+
+
+def _elementwise_infer(
+    name: str, arguments: list[Argument], kind: str | None, where: Location
+) -> Text:
+    if any(a.type not in (Type.TENSOR, Type.MASK, Type.FLOAT) for a in arguments):
+        raise RuleError(where, "an elementwise op takes only Tensor, Mask and float arguments")
+    if not any(a.type is Type.TENSOR for a in arguments):
+        raise RuleError(where, "an elementwise op needs a Tensor argument")
+    tensors = [a.name for a in arguments if a.type.is_tensor]
+    shape = reduce("broadcast_shapes({}, {})".format, [f"{t}.shape" for t in tensors])
+    lines = [
+        f'check({a.name}.dtype == bool_, f"{a.name} must be bool, but is {{{a.name}.dtype}}",'
+        " DTypeError)"
+        for a in arguments
+        if a.type is Type.MASK
+    ]
+    dtype = "bool_" if kind == "predicate" else f"promote_{name}({', '.join(tensors)})"
+    return Text("\n".join([*lines, f"return TensorType({shape}, {dtype})"]), where)
+
+
+def _make_elementwise(rule: Rule, scalar: Text) -> None:
+    rule.scalar = _formula(rule.name, rule.arguments, scalar, Type.TENSOR)
+    operands = [a.name for a in rule.inputs if a.type is Type.TENSOR]
+    if len(operands) == 1:
+        dtype = f"own_dtype({operands[0]})"
+    elif len(operands) == 2:
+        dtype = f"result_type({operands[0]}, {operands[1]})"
+    else:
+        top = reduce("outranking({}, {})".format, operands)
+        dtype = reduce(
+            "promote_types({}, {})".format, [f"result_type({top}, {x})" for x in operands]
+        )
+    lines = [f"dtype = float_dtype({dtype})" if rule.dtypes == "float" else f"dtype = {dtype}"]
+    if (condition := _DTYPE_CHECKS[rule.dtypes]) != "True":
+        lines.append(f'check({condition}, f"{{dtype}} is not supported", DTypeError)')
+    text = Text("\n".join([*lines, "return dtype"]), rule.where)
+    rule.promote = _formula(f"promote_{rule.name}", rule.inputs, text, Type.DTYPE)
+
+
+def _make_view(rule: Rule, entry: _Entry) -> None:
+    placed = [*rule.arguments, Argument("strides", Type.DIMS)]
+    written = [*rule.arguments, Argument("value", Type.TENSOR)]
+    offset = entry.text("offset") if "offset" in entry.nodes else Text("0", rule.where)
+    rule.strides = _formula(f"strides_{rule.name}", placed, entry.text("strides"), Type.DIMS)
+    rule.offset = _formula(f"offset_{rule.name}", placed, offset, Type.INT)
+    rule.inverse = _formula(f"inverse_{rule.name}", written, entry.text("inverse"), Type.TENSOR)
+
+
+def _register(book: RuleBook, rule: Rule, composite: Text | None) -> None:
+    _claim_name(book, rule.name, rule.where)
+    book.rules[rule.name] = rule
+    if composite is None:
+        return
+    results = [Type.TENSOR] * len(rule.outputs)
+    if rule.has_kernel:
+        _add_helper(book, _formula(f"unfused_{rule.name}", rule.arguments, composite, *results))
+        composite = _in_compute_dtype(rule)
+    rule.composite = _formula(f"composite_{rule.name}", rule.arguments, composite, *results)
+
+
+def _in_compute_dtype(rule: Rule) -> Text:
+    """Calls the composite as the kernel runs: promoted, and with 16-bit floats widened."""
+
+    def converted(argument: Argument) -> str:
+        cast = f"cast_to({argument.name}, compute_dtype(common))"
+        if argument.type is Type.OPTIONAL:
+            return f"None if {argument.name} is None else {cast}"
+        return cast if argument.type is Type.TENSOR else argument.name
+
+    inputs = [a.name for a in rule.inputs]
+    common = f"promote_{rule.name}({', '.join(inputs)})" if rule.promote else f"{inputs[0]}.dtype"
+    call = f"unfused_{rule.name}({', '.join(map(converted, rule.arguments))})"
+    result = call if rule.kind == "predicate" else f"cast_to({call}, common)"
+    return Text(f"common = {common}\nreturn {result}", rule.where)
+
+
+def _backward_arguments(rule: Rule, body: list[ast.stmt]) -> list[Argument]:
+    """What a derivative formula uses, which is all that its node has to keep."""
+    offered = [Argument(name, Type.TENSOR) for name in rule.grads]
+    offered += [dataclasses.replace(argument, default=None) for argument in rule.arguments]
+    offered += [Argument(name, Type.TENSOR) for name in rule.outputs]
+    used = names_in(body) | {rule.grads[0]}
+    return [argument for argument in offered if argument.name in used]
+
+
+def _backward(rule: Rule, key: str, text: Text) -> Formula:
+    target = next((a for a in rule.inputs if a.name == key), None)
+    if target is None:
+        raise RuleError(text.where, f"backward names {key}, which is no tensor argument")
+    body = parse_body(text)
+    arguments = _backward_arguments(rule, body)
+    if target.type is Type.TENSORS:
+        arguments.append(Argument("position", Type.INT))
+    operands = [a.name for a in rule.inputs if a.type is Type.TENSOR]
+    if rule.is_elementwise and len(operands) > 1:
+        promoted = [a.name for a in arguments if a.name in operands]
+        body = (
+            ast.parse(";".join(f"{x} = as_operand({x}, grad.dtype)" for x in promoted)).body + body
+        )
+    return Formula(f"backward_{rule.name}_{key}", arguments, (Type.TENSOR,), body, text.where)
+
+
+def _declare_fast(book: RuleBook, rule: Rule, name: str, formula: Text) -> Text:
+    """Declares the fused first-order op, and returns the formula that calls it."""
+    arguments = _backward_arguments(rule, parse_body(formula))
+    if rule.is_elementwise:
+        infer = _elementwise_infer(name, arguments, rule.kind, rule.where)
+    else:
+        infer = _fast_infer(rule, arguments)
+    fast = Rule(
+        name=name,
+        where=rule.where,
+        doc=f"The first derivative of `{rule.name}`, in one kernel.",
+        arguments=arguments,
+        outputs=("result",),
+        infer=_infer(name, arguments, infer, 1),
+        descriptor=_descriptor_name(name),
+        kind=rule.kind if rule.is_elementwise else None,
+        kernel=None if rule.is_elementwise else name,
+        linear=("grad",),
+        text={"composite": formula.value},
+    )
+    if fast.is_elementwise:
+        _make_elementwise(fast, formula)
+    _register(book, fast, formula)
+    return Text(f"{name}({', '.join(a.name for a in arguments)})", formula.where)
+
+
+def _fast_infer(rule: Rule, arguments: list[Argument]) -> Text:
+    """The forward op's own checks, with `grad` standing in for what the formula does not use."""
+    kept = {argument.name for argument in arguments}
+    first = rule.arguments[0].name
+    lines = [] if first in kept else [f"{first} = grad"]
+    for argument in rule.arguments[1:]:
+        if argument.name not in kept:
+            if argument.default is None:
+                raise RuleError(rule.where, f"backward_fast cannot check {argument.name}")
+            lines.append(f"{argument.name} = {ast.unparse(argument.default)}")
+    for name in sorted(kept & {first, *rule.outputs}):
+        lines.append(
+            f"check(grad.shape == {name}.shape and grad.dtype == {name}.dtype,"
+            f' f"grad {{grad.shape}} must have the shape and dtype of {name} {{{name}.shape}}")'
+        )
+    return Text("\n".join([*lines, *map(ast.unparse, rule.infer.body)]), rule.where)
