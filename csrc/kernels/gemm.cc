@@ -1,0 +1,127 @@
+#include "kernels/gemm.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "core/allocator.h"
+#include "core/pool.h"
+#include "kernels/blas.h"
+#include "kernels/fold.h"
+#include "kernels/narrow_gemm.h"
+#include "kernels/staging.h"
+
+namespace proa::kernels {
+namespace {
+
+constexpr double kCostPerTask = 150'000;
+
+// Tasks split at multiples of this, which keeps register tiles and cache lines whole.
+constexpr int64_t kSplitUnit = 16;
+
+// Moves the addend into c, for the routines that can only add to what is there.
+template <class T>
+void preload(Gemm<T>& g) {
+  if (g.addend.data == g.c.data) return;
+  for (int64_t i = 0; i < g.m; ++i) {
+    T* row = &g.c(i, 0);
+    if (!g.addend.data || g.addend.column_step == 0) {
+      std::fill_n(row, g.n, g.addend.data ? g.addend(i, 0) : T{0});
+    } else {
+      for (int64_t j = 0; j < g.n; ++j) row[j] = g.addend(i, j);
+    }
+  }
+  g.addend = g.c;
+}
+
+template <class T>
+void plain_gemm(Gemm<T> g) {
+  preload(g);
+  for (int64_t i = 0; i < g.m; ++i) {
+    T* __restrict row = &g.c(i, 0);
+    for (int64_t p = 0; p < g.k; ++p) {
+      const T factor = g.a(i, p);
+      for (int64_t j = 0; j < g.n; ++j) row[j] += factor * g.b(p, j);
+    }
+  }
+}
+
+// BLAS first copies both operands into panels, which pays only where each is used many times.
+template <class T>
+bool suits_blas(const Gemm<T>& g) {
+  if (g.cost() < 4096 || !fits_blas(g)) return false;
+  if (g.n == 1) return g.k > 32;
+  if (g.b.column_step != 1) return g.k > 8 && (g.n > 64 || g.m < 32);
+  if (g.m == 1) return g.n > 64;
+  return g.n > 128 && g.m > 64 && g.k > 32;
+}
+
+// Each task sums a range of k by itself, and the partial results are added in a fixed order.
+template <class T>
+void split_terms(const Gemm<T>& g, int tasks) {
+  const int64_t size = g.m * g.n;
+  const Scratch memory((tasks + 1) * size * sizeof(T));
+  T* partial = memory.as<T>();
+  run_tasks(tasks, [&](int task) {
+    const int64_t first = g.k * task / tasks;
+    Gemm<T> part = g.terms(first, g.k * (task + 1) / tasks - first);
+    part.c = {partial + task * size, g.n, 1};
+    if (task > 0) part.addend = {};
+    gemm(part);
+  });
+  T* total = partial + tasks * size;
+  fold<T>(Combine::Add, partial, {1, tasks, size}, total);
+  for (int64_t i = 0; i < g.m; ++i) {
+    for (int64_t j = 0; j < g.n; ++j) g.c(i, j) = total[i * g.n + j];
+  }
+}
+
+}  // namespace
+
+int gemm_task_count(double cost, int64_t parts) {
+  if (cost < 2 * kCostPerTask) return 1;
+  return static_cast<int>(
+      std::min<double>({cost / kCostPerTask, 1.0 * parts, 1.0 * num_threads()}));
+}
+
+template <class T>
+void gemm(Gemm<T> g) {
+  if (g.m == 0 || g.n == 0) return;
+  // From here on, the rows of c are contiguous. A single column is better seen as a row if that
+  // lets vectors run along it.
+  const bool as_row = g.n == 1 && g.m > 1 && g.c.row_step == 1 && g.a.row_step == 1;
+  if (as_row || (g.n > 1 && g.c.column_step != 1)) g = g.transposed();
+  if (g.k == 0) return preload(g);
+  if constexpr (std::is_integral_v<T>) {
+    plain_gemm(g);
+  } else if (suits_blas(g)) {
+    if (g.addend.data) preload(g);
+    blas_gemm(g);
+  } else {
+    if (g.addend.data && g.addend.column_step != 1) preload(g);
+    narrow_gemm(g);
+  }
+}
+
+template <class T>
+void parallel_gemm(const Gemm<T>& g) {
+  const int64_t side = std::max(g.m, g.n);
+  const bool by_terms = g.k > 4 * side;
+  const int64_t units = ceil_div(by_terms ? g.k : side, kSplitUnit);
+  const int tasks = gemm_task_count(g.cost(), units);
+  if (tasks <= 1) return gemm(g);
+  if (by_terms) return split_terms(g, tasks);
+  run_tasks(tasks, [&](int task) {
+    const int64_t first = units * task / tasks * kSplitUnit;
+    const int64_t count = std::min(units * (task + 1) / tasks * kSplitUnit, side) - first;
+    gemm(g.m >= g.n ? g.rows(first, count) : g.columns(first, count));
+  });
+}
+
+template void gemm(Gemm<float>);
+template void gemm(Gemm<double>);
+template void gemm(Gemm<int64_t>);
+template void parallel_gemm(const Gemm<float>&);
+template void parallel_gemm(const Gemm<double>&);
+template void parallel_gemm(const Gemm<int64_t>&);
+
+}  // namespace proa::kernels
