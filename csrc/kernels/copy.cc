@@ -150,6 +150,7 @@ void copy(const Array& input, const Array& out) {
   }
 
   StridedWalk<2> walk({&out, &input});
+  walk.lengthen_rows();
   const Tile tile = walk.transposes(1) ? square_tile(walk.plane(), kTransposeSide)
                                        : row_major_tile(walk.plane(), kTileElements);
   const int64_t grain = kTilesPerTask * kTileElements / (tile.columns * tile.rows);

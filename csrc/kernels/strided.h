@@ -64,6 +64,14 @@ class StridedWalk {
     return true;
   }
 
+  // Where the plane holds only a few elements, makes the longest outer axis that of rows.
+  void lengthen_rows() {
+    if (axes_[0].size * axes_[1].size >= 32) return;
+    Axis* longest = std::max_element(axes_.begin() + 1, axes_.end(),
+                                     [](const Axis& a, const Axis& b) { return a.size < b.size; });
+    std::rotate(axes_.begin() + 1, longest, longest + 1);
+  }
+
   int64_t tile_count(Tile tile) const {
     int64_t count = 1;
     for (int64_t d = 0; d < axes_.size(); ++d) count *= tiles_along(d, tile);

@@ -232,6 +232,8 @@ def rare(condition: Value, function: str, args: Sequence[Value], fast: Value) ->
 
 def _compare(op: str, left: Operand, right: Operand) -> Value:
     a, b = promote(left, right)
+    if a._position == b._position and not a.dtype.is_floating_point:
+        return a._recording.lift(op in ("eq", "le"), bool_)
     if a.dtype is bool_:
         return {"eq": ~(a ^ b), "ne": a ^ b, "lt": ~a & b, "le": ~a | b}[op]
     return _record(op, bool_, [a, b])
