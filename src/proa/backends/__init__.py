@@ -1,0 +1,1 @@
+"""The built-in backends. Each package here names its `Backend` subclass `BACKEND`."""

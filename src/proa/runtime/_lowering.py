@@ -1,0 +1,162 @@
+"""Gives every buffer of a list of steps its place, and hands the steps to the native loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from proa import _C
+from proa.ir import OpDesc, SourceLine
+from proa.runtime._memory import Lifetime, aligned, place
+from proa.runtime._steps import TASK_INDEX, CopyStep, KernelStep, Launch, Step
+
+if TYPE_CHECKING:
+    from proa.runtime._handles import Buffer, HostTensorHandle
+    from proa.runtime._queue_descriptors import QueueDescriptor
+
+# A plan that touches fewer elements is over before handing back the GIL would pay.
+_BRIEF_ELEMENTS = 1 << 14
+_STEP_ELEMENTS = 64  # what starting a step costs, in the same unit
+
+_ARENA = 0  # the first base; then come the inputs, the results and the fixed tensors
+
+
+class Lowered(NamedTuple):
+    plan: _C.Plan
+    arena_bytes: int
+    scratch_bytes: int
+
+
+def lower(
+    steps: Sequence[Step],
+    *,
+    inputs: Sequence[HostTensorHandle] = (),
+    results: Sequence[HostTensorHandle] = (),
+    write_backs: Mapping[int, HostTensorHandle] | None = None,
+    origins: Sequence[QueueDescriptor] = (),
+    threads: int = 0,
+) -> Lowered:
+    """A native plan that runs `steps`, returns `results`, and writes back to the inputs.
+
+    `origins` has the queue descriptor of each step, for error messages. Unless `threads` is 0, the
+    plan runs only while the pool has that many.
+    """
+    steps = list(steps)
+    places: dict[Buffer, tuple[int, int]] = {}  # base and byte offset
+    for handle in inputs:
+        places[handle.buffer] = (len(places) + 1, 0)
+    # One write-back must not change what another reads.
+    sources = {
+        position: _copied(handle, steps) if handle.buffer in places else handle
+        for position, handle in (write_backs or {}).items()
+    }
+    for handle in results:
+        if handle.buffer in places or not _is_whole_temporary(handle):
+            handle = _copied(handle, steps)
+        places[handle.buffer] = (len(places) + 1, 0)
+
+    uses = [step.handles for step in steps] + [list(sources.values())]
+    fixed, arena_bytes = _place_the_rest(uses, places)
+    scratch_bytes = max(
+        (s.tasks * aligned(s.scratch_bytes) for s in steps if isinstance(s, Launch)), default=0
+    )
+    work = _STEP_ELEMENTS * len(steps)
+    work += sum([h.numel for handles in uses for h in handles if h is not None])
+
+    def operand(handle: HostTensorHandle | None) -> tuple[object, ...] | None:
+        if handle is None:
+            return None
+        base, start = places[handle.buffer]
+        offset = start + handle.offset * handle.dtype.itemsize
+        return base, offset, handle.shape, handle.strides, handle.dtype
+
+    plan = _C.Plan(
+        [(handle.shape, handle.dtype) for handle in inputs],
+        [(handle.shape, handle.dtype) for handle in results],
+        fixed,
+        [(list(map(operand, uses[i])), *_action(step)) for i, step in enumerate(steps)],
+        [(position, operand(handle)) for position, handle in sources.items()],
+        arena_bytes,
+        scratch_bytes,
+        threads,
+        work < _BRIEF_ELEMENTS,
+        _Blame(steps, origins),
+    )
+    return Lowered(plan, arena_bytes, scratch_bytes)
+
+
+def _is_whole_temporary(handle: HostTensorHandle) -> bool:
+    """Whether the steps can fill the buffer directly in a result's tensor."""
+    fills = handle.numel * handle.dtype.itemsize == handle.buffer.nbytes
+    return fills and handle.buffer.memory is None and handle.is_contiguous
+
+
+def _copied(handle: HostTensorHandle, steps: list[Step]) -> HostTensorHandle:
+    copy = handle.temporary_like()
+    steps.append(CopyStep(handle, copy))
+    return copy
+
+
+def _place_the_rest(
+    uses: Sequence[Sequence[HostTensorHandle | None]], places: dict[Buffer, tuple[int, int]]
+) -> tuple[list[_C.Tensor], int]:
+    """Fills in `places`. Returns the tensors of the buffers that have one, and the arena's size."""
+    fixed: list[_C.Tensor] = []
+    first: dict[Buffer, int] = {}
+    last: dict[Buffer, int] = {}
+    for index, handles in enumerate(uses):
+        for handle in handles:
+            if handle is None or (buffer := handle.buffer) in places:
+                continue
+            if buffer.memory is None:
+                first.setdefault(buffer, index)
+                last[buffer] = index
+            else:
+                places[buffer] = (len(places) + 1, 0)
+                fixed.append(buffer.memory)
+    offsets, size = place([Lifetime(b.nbytes, index, last[b]) for b, index in first.items()])
+    places.update((buffer, (_ARENA, at)) for buffer, at in zip(first, offsets, strict=True))
+    return fixed, size
+
+
+def _action(step: Step) -> tuple[str, tuple[object, ...]]:
+    if isinstance(step, KernelStep):
+        op = step.parameters
+        return "kernel", (op.op_type, op.values(), step.promoted, len(step.inputs))
+    if isinstance(step, CopyStep):
+        return "copy", ()
+    blocks = -(-step.rows // step.row_multiple)
+    ends = [
+        min(blocks * i // step.tasks * step.row_multiple, step.rows) for i in range(step.tasks + 1)
+    ]
+    tasks = [
+        (ends[i], ends[i + 1], [i if size is TASK_INDEX else size for size in step.sizes])
+        for i in range(step.tasks)
+    ]
+    return "launch", (step.address, aligned(step.scratch_bytes), tasks)
+
+
+class _Blame:
+    """Words a step's failure. The native plan holds it, and with it the steps' generated code."""
+
+    def __init__(self, steps: Sequence[Step], origins: Sequence[QueueDescriptor]) -> None:
+        self._steps = steps
+        self._origins = origins
+
+    def __call__(self, index: int, cause: str) -> str:
+        step = self._steps[index]
+        if isinstance(step, Launch) and step.fallible:
+            return _describe_any(step.fallible, cause)
+        if index >= len(self._origins):
+            return cause
+        origin = self._origins[index]
+        return f"{origin.title}: {cause}{_at([origin.source])}"
+
+
+def _describe_any(ops: Sequence[OpDesc], cause: str) -> str:
+    names = " or ".join(dict.fromkeys(op.type for op in ops))
+    return f"{names}: {cause}{_at([op.source for op in ops])}"
+
+
+def _at(sources: Sequence[SourceLine | None]) -> str:
+    return "".join(f"\n  at {source}" for source in dict.fromkeys(sources) if source)
