@@ -8,8 +8,10 @@ from proa.ir._descriptor import BaseDescriptor, CallDescriptor, GradDescriptor, 
 from proa.ir._formula import contiguous_strides
 from proa.ir._generated import descriptors, ops
 from proa.ir._op_info import OPS, OpInfo, StGradNode, gradient_inputs
+from proa.ir._printer import format_program
 from proa.ir._program import Block, Number, OpDesc, Program, SourceLine, TensorType, Value, literal
 from proa.ir._sizes import Shape, Size, SymbolicSize, evaluate, is_concrete, may_equal, symbol
+from proa.ir._verify import VerificationError, verify
 
 PRIMITIVES = frozenset(name for name, info in OPS.items() if info.is_primitive)
 
@@ -32,12 +34,14 @@ __all__ = [
     "SymbolicSize",
     "TensorType",
     "Value",
+    "VerificationError",
     "contiguous_strides",
     "descriptors",
     "emit",
     "emit_composite",
     "evaluate",
     "exact_key",
+    "format_program",
     "gradient_inputs",
     "is_concrete",
     "literal",
@@ -45,4 +49,5 @@ __all__ = [
     "may_equal",
     "ops",
     "symbol",
+    "verify",
 ]
