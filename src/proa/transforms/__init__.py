@@ -1,0 +1,12 @@
+"""Passes over programs. Each returns a new program with inputs and results in the same positions.
+
+Gradients are expanded first: they follow the identity of values, which `simplify` does not keep.
+"""
+
+from proa.transforms._decompose import decompose
+from proa.transforms._expand import expand_gradients
+from proa.transforms._products import vjp_program
+from proa.transforms._simplify import simplify
+from proa.transforms._specialize import specialize
+
+__all__ = ["decompose", "expand_gradients", "simplify", "specialize", "vjp_program"]

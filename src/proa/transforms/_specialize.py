@@ -1,0 +1,87 @@
+"""Binds a program's symbolic sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from proa import ir
+from proa._errors import ShapeError
+from proa.ir import OPS, OpDesc, Program, SymbolicSize, TensorType, Value
+from proa.transforms._expand import expand_gradients
+from proa.transforms._fitting import summed_to
+from proa.transforms._rewriter import Rewriter, is_expanded, program_pass
+
+
+@program_pass
+def specialize(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> Program:
+    """The program for inputs of these shapes, with every op's checks run again on real sizes."""
+    if len(input_shapes) != len(program.inputs):
+        raise ValueError(
+            f"the program has {len(program.inputs)} inputs, but got {len(input_shapes)} shapes"
+        )
+    program = program if is_expanded(program) else expand_gradients(program)
+    return _Specializer(program, [tuple(shape) for shape in input_shapes]).run()
+
+
+class _Specializer(Rewriter):
+    def __init__(self, old: Program, shapes: list[tuple[int, ...]]) -> None:
+        super().__init__(old)
+        self._sizes: dict[str, int] = {}
+        for value, shape in zip(old.inputs, shapes, strict=True):
+            for declared, size in zip(value.shape, shape, strict=False):
+                if isinstance(declared, SymbolicSize) and declared.name is not None:
+                    self._sizes.setdefault(declared.name, size)
+        self.new.inputs = list(map(self._bind_input, range(len(shapes)), old.inputs, shapes))
+        self.replacements.update(zip(old.inputs, self.new.inputs, strict=True))
+
+    def _bind_input(self, position: int, value: Value, shape: tuple[int, ...]) -> Value:
+        expected = self._bound(value.shape) if value.ndim == len(shape) else value.shape
+        if shape != expected:
+            name = position if value.name is None else repr(value.name)
+            here = "" if expected == value.shape else f", which is {expected} here"
+            raise ShapeError(f"input {name} has shape {shape}, but must have {value.shape}{here}")
+        return Value(
+            shape, value.dtype, name=value.name, weak=value.weak, requires_grad=value.requires_grad
+        )
+
+    def _size(self, size: SymbolicSize) -> int:
+        try:
+            return ir.evaluate(size, self._sizes)
+        except KeyError as error:
+            raise ShapeError(f"no input's shape gives the size {error.args[0]!r}") from None
+        except ZeroDivisionError:
+            raise ShapeError(f"the size {size} divides by zero with {self._sizes}") from None
+
+    def _bound(self, parameter: Any) -> Any:
+        if isinstance(parameter, tuple):
+            return tuple(map(self._bound, parameter))
+        return self._size(parameter) if isinstance(parameter, SymbolicSize) else parameter
+
+    def replacement(self, value: Value) -> Value:
+        if isinstance(value.number, SymbolicSize):
+            return ir.literal(self._size(value.number), None if value.weak else value.dtype)
+        return super().replacement(value)
+
+    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        info = OPS[op.type]
+        try:
+            bound = type(op.descriptor)(*map(self._bound, op.descriptor.values()))
+            descriptor, inferred = info.infer(*info.bind(inputs, bound))
+        except (ValueError, IndexError) as error:
+            place = f"\n  at {op.source}" if op.source else ""
+            raise type(error)(f"{op.type}: {error}{place}") from None
+        types = [TensorType(t.shape, v.dtype) for t, v in zip(inferred, op.outputs, strict=True)]
+        if op.type == "sum_to_shape" and inputs[0] is not None:
+            return [summed_to(inputs[0], types[0].shape)]
+        return self.add(inputs, descriptor, types)
+
+    def run(self) -> Program:
+        program = super().run()
+        for target, value in program.write_backs.items():
+            if value.shape != target.shape:
+                raise ShapeError(
+                    f"a result of shape {value.shape} cannot be stored in place in the input"
+                    f" {target.name!r} of shape {target.shape}"
+                )
+        return program

@@ -1,0 +1,88 @@
+"""A program under construction, as differentiation sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from proa import ir
+from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
+from proa.transforms._fitting import broadcast_to
+
+
+class Tape:
+    """Finds the ops between values, and opens composites where they stand.
+
+    It owns the block's ops: opening one hands its output values over to its parts.
+    """
+
+    def __init__(self, block: ir.Block) -> None:
+        self._block = block
+        self._counted = 0
+        self._places: dict[OpDesc, tuple[int, ...]] = {}
+        self._parts: dict[OpDesc, list[OpDesc]] = {}
+        self._carriers: dict[OpDesc, list[Value]] = {}
+
+    def carriers(self, op: OpDesc) -> list[Value]:
+        """The inputs that a gradient of `op`'s outputs reaches."""
+        if (found := self._carriers.get(op)) is None:
+            inputs = [op.inputs[position] for position in gradient_inputs(op)]
+            found = self._carriers[op] = [value for value in inputs if value is not None]
+        return found
+
+    def between(self, values: Iterable[Value], targets: Collection[Value]) -> list[OpDesc]:
+        """The ops through which `values` depend differentiably on `targets`, in order."""
+        for position in range(self._counted, len(self._block.ops)):
+            self._places[self._block.ops[position]] = (position,)
+        self._counted = len(self._block.ops)
+        places = self._places
+        earliest = min((places[t.producer] if t.producer else () for t in targets), default=())
+        upstream: set[OpDesc] = set()
+        pending = list(values)
+        while pending:
+            op = pending.pop().producer
+            if op is not None and op not in upstream and places[op] > earliest:
+                upstream.add(op)
+                pending += self.carriers(op)
+        reached, found = set(targets), []
+        for op in sorted(upstream, key=places.__getitem__):
+            if not reached.isdisjoint(self.carriers(op)):
+                reached.update(op.outputs)
+                found.append(op)
+        return found
+
+    def differentiable_between(
+        self, values: Sequence[Value], targets: Collection[Value]
+    ) -> list[OpDesc]:
+        """`between`, once each op there that has no gradient of its own is opened."""
+        while True:
+            found = self.between(values, targets)
+            closed = [op for op in found if OPS[op.type].gradient is None]
+            if not closed:
+                return found
+            for op in closed:
+                self._open(op)
+
+    def _open(self, op: OpDesc) -> None:
+        with ir.Builder(ir.Block()) as builder:
+            builder.source = op.source
+            parts = builder.block.ops
+            results = ir.emit_composite(op.inputs, op.descriptor)
+            for output, result in zip(op.outputs, results, strict=True):
+                result = broadcast_to(result, output.type)
+                if len(results) > 1 or not parts or parts[-1].outputs != (result,):
+                    ops.clone(result)
+                parts[-1].outputs = (output,)
+                output.producer = parts[-1]
+        self._parts[op] = parts
+        self._places.update((part, (*self._places[op], i)) for i, part in enumerate(parts))
+
+    def finish(self) -> None:
+        """Puts the parts of opened ops in their places in the block."""
+        self._block.ops = list(self._flattened(self._block.ops))
+
+    def _flattened(self, listed: list[OpDesc]) -> Iterator[OpDesc]:
+        for op in listed:
+            if op in self._parts:
+                yield from self._flattened(self._parts[op])
+            else:
+                yield op
