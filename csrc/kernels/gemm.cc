@@ -20,8 +20,8 @@ constexpr int64_t kSplitUnit = 16;
 
 // Moves the addend into c, for the routines that can only add to what is there.
 template <class T>
-void preload(Gemm<T>& g) {
-  if (g.addend.data == g.c.data) return;
+Gemm<T> preloaded(Gemm<T> g) {
+  if (g.addend.data == g.c.data) return g;
   for (int64_t i = 0; i < g.m; ++i) {
     T* row = &g.c(i, 0);
     if (!g.addend.data || g.addend.column_step == 0) {
@@ -31,11 +31,11 @@ void preload(Gemm<T>& g) {
     }
   }
   g.addend = g.c;
+  return g;
 }
 
 template <class T>
-void plain_gemm(Gemm<T> g) {
-  preload(g);
+void plain_gemm(const Gemm<T> g) {
   for (int64_t i = 0; i < g.m; ++i) {
     T* __restrict row = &g.c(i, 0);
     for (int64_t p = 0; p < g.k; ++p) {
@@ -52,7 +52,10 @@ bool suits_blas(const Gemm<T>& g) {
   if (g.n == 1) return g.k > 32;
   if (g.b.column_step != 1) return g.k > 8 && (g.n > 64 || g.m < 32);
   if (g.m == 1) return g.n > 64;
-  return g.n > 128 && g.m > 64 && g.k > 32;
+  if (g.k <= 32) return false;
+  // Read in place, terms that lie far apart compete for the same few cache sets.
+  if (g.a.column_step >= 64 && g.m >= 64 && g.n >= 64) return true;
+  return g.n > 128 && (g.m > 64 || (g.m > 8 && g.n * g.k > 128 * 1024));
 }
 
 // Each task sums a range of k by itself, and the partial results are added in a fixed order.
@@ -84,26 +87,28 @@ int gemm_task_count(double cost, int64_t parts) {
 }
 
 template <class T>
-void gemm(Gemm<T> g) {
+void gemm(const Gemm<T>& g) {
   if (g.m == 0 || g.n == 0) return;
   // From here on, the rows of c are contiguous. A single column is better seen as a row if that
   // lets vectors run along it.
   const bool as_row = g.n == 1 && g.m > 1 && g.c.row_step == 1 && g.a.row_step == 1;
-  if (as_row || (g.n > 1 && g.c.column_step != 1)) g = g.transposed();
-  if (g.k == 0) return preload(g);
-  if constexpr (std::is_integral_v<T>) {
-    plain_gemm(g);
+  if (as_row || (g.n > 1 && g.c.column_step != 1)) return gemm(g.transposed());
+  if (g.k == 0) {
+    preloaded(g);
+  } else if constexpr (std::is_integral_v<T>) {
+    plain_gemm(preloaded(g));
   } else if (suits_blas(g)) {
-    if (g.addend.data) preload(g);
-    blas_gemm(g);
+    blas_gemm(g.addend.data ? preloaded(g) : g);
+  } else if (g.addend.data && g.addend.column_step != 1) {
+    narrow_gemm(preloaded(g));
   } else {
-    if (g.addend.data && g.addend.column_step != 1) preload(g);
     narrow_gemm(g);
   }
 }
 
 template <class T>
 void parallel_gemm(const Gemm<T>& g) {
+  if (g.cost() < 2 * kCostPerTask) return gemm(g);
   const int64_t side = std::max(g.m, g.n);
   const bool by_terms = g.k > 4 * side;
   const int64_t units = ceil_div(by_terms ? g.k : side, kSplitUnit);
@@ -117,9 +122,9 @@ void parallel_gemm(const Gemm<T>& g) {
   });
 }
 
-template void gemm(Gemm<float>);
-template void gemm(Gemm<double>);
-template void gemm(Gemm<int64_t>);
+template void gemm(const Gemm<float>&);
+template void gemm(const Gemm<double>&);
+template void gemm(const Gemm<int64_t>&);
 template void parallel_gemm(const Gemm<float>&);
 template void parallel_gemm(const Gemm<double>&);
 template void parallel_gemm(const Gemm<int64_t>&);

@@ -52,7 +52,7 @@ int gemm_task_count(double cost, int64_t parts);
 
 // On the calling thread.
 template <class T>
-void gemm(Gemm<T> problem);
+void gemm(const Gemm<T>& problem);
 
 // On the pool, where the product is large enough.
 template <class T>

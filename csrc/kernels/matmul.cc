@@ -83,14 +83,10 @@ void multiply(const Array& input, const Array& other, bool transpose, const Arra
   compute(result, [&]<class T>(T* out) {
     const Staged a = widened(input), b = widened(other), addend = dense(bias);
     const int64_t n = transpose ? rows_of(other) : other.shape.back();
-    const Matrix<const T> right = matrix_of<T>(*b);
-    const Gemm<T> g{.m = rows_of(input),
-                    .n = n,
-                    .k = input.shape.back(),
-                    .a = matrix_of<T>(*a),
-                    .b = transpose ? right.transposed() : right,
-                    .c = {out, n, 1},
-                    .addend = {addend.as<T>(), 0, 1}};
+    const Matrix<const T> left = matrix_of<T>(*a), stored = matrix_of<T>(*b);
+    const Matrix<const T> right = transpose ? stored.transposed() : stored;
+    const int64_t m = rows_of(input), k = input.shape.back();
+    const Gemm<T> g{m, n, k, left, right, {out, n, 1}, {addend.as<T>(), 0, 1}};
     if (input.ndim() <= 2 && other.ndim() <= 2) return parallel_gemm(g);
     multiply_batches(g, batch_axes(*a, *b));
   });

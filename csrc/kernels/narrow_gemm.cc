@@ -125,11 +125,55 @@ void multiply_panel(const Gemm<T>& panel) {
 }
 
 template <class T>
+bool is_dot_products(const Gemm<T>& g) {
+  return g.n == 1 && g.k >= 8 && g.a.column_step == 1 && g.b.row_step == 1;
+}
+
+// For a single column, vectors run along the terms of four rows at a time, and one transposition
+// adds up their lanes.
+template <class Cpu, class T>
+void multiply_column(const Gemm<T>& column) {
+  using V = Vector<T, 4>;
+  Cpu::run([&column] {
+    const Gemm<T> g = column;
+    const int64_t whole = g.k - g.k % 4;
+    for (int64_t top = 0; top < g.m; top += 4) {
+      const T* rows[4];
+      for (int r = 0; r < 4; ++r) rows[r] = &g.a(std::min(top + r, g.m - 1), 0);
+      V sums[4] = {}, factors, items;
+      for (int64_t p = 0; p < whole; p += 4) {
+        load(factors, g.b.data + p);
+#pragma GCC unroll 4
+        for (int r = 0; r < 4; ++r) {
+          load(items, rows[r] + p);
+          sums[r] += items * factors;
+        }
+      }
+      const V low = __builtin_shufflevector(sums[0], sums[1], 0, 4, 1, 5) +
+                    __builtin_shufflevector(sums[0], sums[1], 2, 6, 3, 7);
+      const V high = __builtin_shufflevector(sums[2], sums[3], 0, 4, 1, 5) +
+                     __builtin_shufflevector(sums[2], sums[3], 2, 6, 3, 7);
+      V total = __builtin_shufflevector(low, high, 0, 1, 4, 5) +
+                __builtin_shufflevector(low, high, 2, 3, 6, 7);
+      for (int64_t p = whole; p < g.k; ++p) {
+        total += V{rows[0][p], rows[1][p], rows[2][p], rows[3][p]} * g.b.data[p];
+      }
+#pragma GCC unroll 4
+      for (int r = 0; r < 4; ++r) {
+        if (top + r >= g.m) break;
+        g.c(top + r, 0) = g.addend.data ? total[r] + g.addend(top + r, 0) : total[r];
+      }
+    }
+  });
+}
+
+template <class T>
 constexpr int kFewestLanes = 16 / sizeof(T);
 
 template <class Cpu, class T>
 void multiply_panels(const Gemm<T>& g) {
   constexpr int kLanes = Cpu::kBytes / sizeof(T), kFewest = kFewestLanes<T>;
+  if (is_dot_products(g)) return multiply_column<Cpu>(g);
   if (g.n < kFewest) return multiply_panel<Cpu, kFewest, 1, true>(g);
   if (g.n == kFewest) return multiply_panel<Cpu, kFewest, 1>(g);
   if (g.n < kLanes) return multiply_panel<Cpu, kFewest, 2>(g);
@@ -150,15 +194,15 @@ void multiply_rows(const Gemm<T>& g) {
 #if defined(__x86_64__)
   if (active_isa() != Isa::Baseline) multiply = multiply_panels<Avx2, T>;
 #endif
+  if (g.m <= kBlockRows) return multiply(g);
   for (int64_t top = 0; top < g.m; top += kBlockRows) {
     multiply(g.rows(top, std::min(kBlockRows, g.m - top)));
   }
 }
 
-// Gives b contiguous rows of at least one vector, if it lacks them.
+// Gives b contiguous rows of at least one vector.
 template <class T>
-void multiply_block(Gemm<T> g) {
-  if (g.b.column_step == 1 && g.n >= kFewestLanes<T>) return multiply_rows(g);
+void multiply_packed(const Gemm<T>& g) {
   constexpr int64_t kOnStack = 1024;
   const int64_t width = ceil_div(g.n, kFewestLanes<T>) * kFewestLanes<T>;
   alignas(kAlignment) T small[kOnStack];
@@ -169,14 +213,20 @@ void multiply_block(Gemm<T> g) {
 #pragma GCC unroll 4
     for (int64_t p = 0; p < g.k; ++p) packed[p * width + j] = g.b(p, j);
   }
-  g.b = {packed, width, 1};
-  multiply_rows(g);
+  multiply_rows<T>({g.m, g.n, g.k, g.a, {packed, width, 1}, g.c, g.addend});
+}
+
+template <class T>
+void multiply_block(const Gemm<T>& g) {
+  const bool in_place = is_dot_products(g) || (g.b.column_step == 1 && g.n >= kFewestLanes<T>);
+  in_place ? multiply_rows(g) : multiply_packed(g);
 }
 
 }  // namespace
 
 template <class T>
 void narrow_gemm(const Gemm<T>& g) {
+  if (g.k <= kBlockTerms && g.n <= kBlockColumns) return multiply_block(g);
   for (int64_t first = 0; first < g.k; first += kBlockTerms) {
     Gemm<T> part = g.terms(first, std::min(kBlockTerms, g.k - first));
     if (first > 0) part.addend = g.c;

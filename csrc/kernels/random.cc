@@ -14,6 +14,7 @@ namespace proa::kernels {
 namespace {
 
 constexpr int64_t kBatch = 256;
+constexpr int kBlocksAtOnce = 32;
 constexpr int64_t kBatchesPerTask = 16;
 
 Philox generator_of(const Array& state) {
@@ -30,8 +31,8 @@ void for_each_batch(Philox generator, int64_t elements, const Body& body) {
       uint32_t words[kBatch / kPerBlock * 4];
       for (int64_t first = begin * kBatch; first < end * kBatch; first += kBatch) {
         const int64_t count = std::min(kBatch, elements - first);
-        for (int64_t b = 0; b < ceil_div(count, kPerBlock); ++b) {
-          generator.draw(first / kPerBlock + b, words + 4 * b);
+        for (int64_t b = 0; b * kPerBlock < count; b += kBlocksAtOnce) {
+          generator.draw<kBlocksAtOnce>(first / kPerBlock + b, words + 4 * b);
         }
         body(words, first, count);
       }
@@ -72,7 +73,7 @@ uint64_t bounded(Philox generator, uint64_t element, uint64_t word, uint64_t ran
     const auto low = static_cast<uint64_t>(scaled);
     if (low >= range || low >= -range % range) return scaled >> 64;
     uint32_t words[4];
-    generator.draw(attempt << 48 | element, words);
+    generator.draw<1>(attempt << 48 | element, words);
     word = wide_word(words, 0);
   }
 }

@@ -79,7 +79,7 @@ void parallel_lines(Extent extent, const Body& body) {
 // If the extreme is not NaN, no element is.
 template <class T>
 bool is_extreme(T value, T extreme) {
-  return (value == extreme) | (value != value);
+  return value == extreme || value != value;
 }
 
 template <class T>
@@ -89,10 +89,25 @@ int64_t first_extreme(const T* run, int64_t size, T extreme) {
     const int count = static_cast<int>(std::min<int64_t>(kBlock, size - start));
     int first = kBlock;
     for (int i = 0; i < count; ++i) {
-      first = std::min(first, is_extreme(run[start + i], extreme) ? i : kBlock);
+      const int place = i + (is_extreme(run[start + i], extreme) ? 0 : kBlock);
+      first = place < first ? place : first;
     }
     // The second test matters only if another thread writes to the input meanwhile.
     if (first < kBlock || start + count == size) return start + std::min(first, count - 1);
+  }
+}
+
+// Goes up the rows, so that the first extreme of each column is the last to be noted.
+template <class T>
+void first_extremes(const T* rows, int64_t size, int64_t step, int64_t columns, const T* extremes,
+                    int64_t* __restrict out) {
+  std::fill_n(out, columns, size - 1);
+  for (int64_t i = size - 2; i >= 0; --i) {
+    for (int64_t c = 0; c < columns; ++c) {
+      const T value = rows[i * step + c];
+      const int64_t noted = out[c], if_equal = value == extremes[c] ? i : noted;
+      out[c] = value != value ? i : if_equal;
+    }
   }
 }
 
@@ -104,17 +119,12 @@ void locate(Combine combine, const T* input, Extent extent, int64_t* positions) 
   parallel_lines(extent, [&](int64_t o, int64_t first, int64_t last) {
     const T* block = input + o * size * inner;
     const T* extreme = extremes.as<T>() + o * inner;
-    int64_t* __restrict out = positions + o * inner;
+    int64_t* out = positions + o * inner;
     if (inner == 1) {
       *out = first_extreme(block, size, *extreme);
       return;
     }
-    std::fill(out + first, out + last, size - 1);
-    for (int64_t i = size - 2; i >= 0; --i) {
-      for (int64_t c = first; c < last; ++c) {
-        out[c] = is_extreme(block[i * inner + c], extreme[c]) ? i : out[c];
-      }
-    }
+    first_extremes(block + first, size, inner, last - first, extreme + first, out + first);
   });
 }
 

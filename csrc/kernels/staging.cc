@@ -27,7 +27,8 @@ void Staged::convert(Layout layout) {
   for (int64_t d = 0; layout == Layout::Any && d < distinct.ndim(); ++d) {
     if (distinct.strides[d] == 0 && distinct.shape[d] > 1) distinct.shape[d] = 1;
   }
-  Array& converted = copy_.emplace(distinct.shape, working_dtype(distinct.dtype)).array;
+  copy_ = std::make_unique<Temporary>(distinct.shape, working_dtype(distinct.dtype));
+  Array& converted = copy_->array;
   copy(distinct, converted);
   for (int64_t d = 0; d < distinct.ndim(); ++d) {
     if (distinct.shape[d] != array_->shape[d]) converted.strides[d] = 0;

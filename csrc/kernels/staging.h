@@ -2,7 +2,7 @@
 // kernels exist for float, double and int64_t alone.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "core/allocator.h"
 #include "core/array.h"
@@ -50,7 +50,7 @@ class Staged {
   void convert(Layout layout);
 
   const Array* array_;
-  std::optional<Temporary> copy_;
+  std::unique_ptr<Temporary> copy_;
 };
 
 // `input` must outlive what these return. `dense` also makes it contiguous.
@@ -64,7 +64,7 @@ class StagedResult {
  public:
   explicit StagedResult(const Array& result) : result_(result) {
     const DType dtype = working_dtype(result.dtype);
-    if (dtype != result.dtype) wide_.emplace(result.shape, dtype);
+    if (dtype != result.dtype) wide_ = std::make_unique<Temporary>(result.shape, dtype);
   }
 
   const Array& operator*() const { return wide_ ? wide_->array : result_; }
@@ -74,7 +74,7 @@ class StagedResult {
 
  private:
   const Array& result_;
-  std::optional<Temporary> wide_;
+  std::unique_ptr<Temporary> wide_;
 };
 
 // Calls `body`, written as [&]<class T>(T* out) {...}, to fill a float result, unless it is empty.
