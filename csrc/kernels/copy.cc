@@ -55,34 +55,56 @@ void convert_tile(const void* source, Steps from_steps, void* target, Steps to_s
   }
 }
 
-// Covers a row of at least kChunk elements with chunks of that size, the last one overlapping its
-// neighbour: a short row then needs no scalar tail.
+// Covers each row, of at least kChunk elements, with chunks of that size. The last overlaps its
+// neighbour, so no scalar tail is needed, and the shortest rows need no loop either.
 template <int kChunk, class Write>
-void cover(int64_t columns, const Write& write) {
-  for (int64_t c = 0; c < columns - kChunk; c += kChunk) write(c);
-  write(columns - kChunk);
+void cover_rows(Tile size, const Write& write) {
+  const int64_t last = size.columns - kChunk;
+  const auto rows = [&](int64_t leading_chunks) {
+    for (int64_t r = 0; r < size.rows; ++r) write(r, leading_chunks, last);
+  };
+  const int64_t leading_chunks = (size.columns - 1) / kChunk;
+  switch (leading_chunks) {
+    case 0: return rows(0);
+    case 1: return rows(1);
+    case 2: return rows(2);
+    case 3: return rows(3);
+    default: return rows(leading_chunks);
+  }
 }
 
 template <class Word, int kChunk>
-void move_rows(const Word* from, Steps from_steps, Word* to, int64_t to_step, Tile size) {
+struct Repeated {
+  explicit Repeated(const Word* from) {
+    Word word;
+    std::memcpy(&word, from, sizeof word);
+    words = Words{} + word;
+  }
+  void store(Word* to) const { std::memcpy(to, &words, sizeof words); }
+
+  using Words [[gnu::vector_size(kChunk * sizeof(Word))]] = Word;
+  Words words;
+};
+
+template <class Word, int kChunk>
+[[gnu::flatten]] void move_rows(const Word* from, Steps from_steps, Word* to, int64_t to_step,
+                                Tile size) {
   if (from_steps.column == 0) {
-    using Chunk [[gnu::vector_size(kChunk * sizeof(Word))]] = Word;
-    for (int64_t r = 0; r < size.rows; ++r, from += from_steps.row, to += to_step) {
-      Word word;
-      std::memcpy(&word, from, sizeof word);
-      const Chunk chunk = Chunk{} + word;
-      cover<kChunk>(size.columns, [&](int64_t c) { std::memcpy(to + c, &chunk, sizeof chunk); });
-    }
+    cover_rows<kChunk>(size, [=](int64_t r, int64_t leading_chunks, int64_t last) {
+      const Repeated<Word, kChunk> chunk(from + r * from_steps.row);
+      for (int64_t i = 0; i < leading_chunks; ++i) chunk.store(to + r * to_step + i * kChunk);
+      chunk.store(to + r * to_step + last);
+    });
     return;
   }
-  for (int64_t r = 0; r < size.rows; ++r, from += from_steps.row, to += to_step) {
-    if (size.columns * sizeof(Word) > 512) {
-      std::memcpy(to, from, size.columns * sizeof(Word));
-    } else {
-      cover<kChunk>(size.columns,
-                    [&](int64_t c) { std::memcpy(to + c, from + c, kChunk * sizeof(Word)); });
-    }
-  }
+  cover_rows<kChunk>(size, [=](int64_t r, int64_t leading_chunks, int64_t last) {
+    const auto move = [=](int64_t c, int64_t count) {
+      std::memcpy(to + r * to_step + c, from + r * from_steps.row + c, count * sizeof(Word));
+    };
+    if (leading_chunks > 16) return move(0, size.columns);
+    for (int64_t i = 0; i < leading_chunks; ++i) move(i * kChunk, kChunk);
+    move(last, kChunk);
+  });
 }
 
 // Elements that keep their dtype move as plain words, through memcpy since they are not Words.
@@ -97,6 +119,12 @@ void move_tile(const void* source, Steps from_steps, void* target, Steps to_step
     }
     return vectorized(
         [=] { move_rows<Word, 2 * kChunk>(from, from_steps, to, to_steps.row, size); });
+  }
+  if (from_steps.column == 0 && to_steps.column == 1 && to_steps.row == size.columns) {
+    // One store for each narrow row: what spills over is overwritten by the rows that follow.
+    for (; size.rows >= kChunk; --size.rows, from += from_steps.row, to += to_steps.row) {
+      Repeated<Word, kChunk>(from).store(to);
+    }
   }
   if (size.columns < 8 && size.rows > size.columns) {
     std::swap(size.columns, size.rows);

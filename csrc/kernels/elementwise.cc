@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/half.h"
 #include "core/pool.h"
 #include "kernels/elementwise_loops.h"
 #include "kernels/strided.h"
@@ -51,6 +52,17 @@ int64_t dense_count(const Array& array) {
   return count;
 }
 
+// Fills a buffer with one number, in whole groups so that no tail is needed.
+template <class T>
+void repeat(const Array& number, void* buffer, int64_t count) {
+  constexpr int kGroup = 16;
+  static_assert(kSmallCount % kGroup == 0);
+  const T value =
+      visit_dtype(number.dtype, [&]<class From>() { return convert<T>(*number.as<From>()); });
+  for (int64_t i = 0; i < count; i += kGroup)
+    std::fill_n(static_cast<T*>(buffer) + i, kGroup, value);
+}
+
 // Takes small contiguous operands and single numbers, and returns false for anything else.
 bool run_small(const Call& call) {
   const int64_t count = dense_count(call.out);
@@ -60,12 +72,16 @@ bool run_small(const Call& call) {
   for (size_t i = 0; i < call.inputs.size(); ++i) {
     const Array& input = *call.inputs[i];
     const int64_t given = dense_count(input);
-    if (given == count && input.dtype == call.input_dtype(i)) {
+    const DType dtype = call.input_dtype(i);
+    pointers[i] = buffers[i];
+    if (given == count && input.dtype == dtype) {
       pointers[i] = input.data;
-    } else if (given == count || given == 1) {
-      tile_copy(input.dtype, call.input_dtype(i))(input.data, {given != 1, 0}, buffers[i], {1, 0},
-                                                  {count, 1});
-      pointers[i] = buffers[i];
+    } else if (given == 1 && dtype == DType::Float32) {
+      repeat<float>(input, buffers[i], count);
+    } else if (given == 1 && dtype == DType::Float64) {
+      repeat<double>(input, buffers[i], count);
+    } else if (given == 1 || given == count) {
+      tile_copy(input.dtype, dtype)(input.data, {given != 1, 0}, buffers[i], {1, 0}, {count, 1});
     } else {
       return false;
     }
