@@ -11,8 +11,7 @@ Isa active_isa();
 
 #if defined(__x86_64__)
 #define PROA_TARGET_AVX2 gnu::target("avx2,fma,f16c,bmi,bmi2")
-#define PROA_TARGET_AVX512 \
-  gnu::target("avx2,fma,f16c,bmi,bmi2,avx512f,avx512vl,avx512dq,avx512bw")
+#define PROA_TARGET_AVX512 gnu::target("avx2,fma,f16c,bmi,bmi2,avx512f,avx512vl,avx512dq,avx512bw")
 
 template <class Body>
 [[PROA_TARGET_AVX2, gnu::flatten]] void run_avx2(const Body& body) {

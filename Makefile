@@ -1,0 +1,58 @@
+# Every target makes the virtual environment that it needs, so a fresh clone needs no set-up.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+BUILD_TOOLS := cmake ninja PyYAML scikit-build-core scipy-openblas32
+# The package points at src/, and `make build` puts the compiled and generated files there.
+INSTALL = $(BIN)/python -m pip install --quiet --no-build-isolation -Cwheel.cmake=false --editable
+CPP_FILES = $(shell find csrc -name '*.cc' -o -name '*.h')
+
+.PHONY: build demo test test-full lint format bench docs clean
+
+build: $(VENV)/.has-base
+	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(BIN)/python
+	@$(BIN)/cmake --build build
+	@$(BIN)/cmake --install build --prefix src >/dev/null
+
+demo: $(VENV)/.has-plot build
+	$(BIN)/proa demo
+
+test: lint
+	$(BIN)/pytest -n auto
+
+test-full: lint
+	$(BIN)/pytest -n auto --full
+
+lint: $(VENV)/.has-test build
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
+
+format: $(VENV)/.has-test
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CPP_FILES)
+
+bench: $(VENV)/.has-bench build
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: build
+	cp build/ops.md docs/ops.md
+
+clean:
+	git clean -fdX -e '!/$(VENV)/' -- build src docs
+
+$(VENV)/.has-base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=23.1' $(BUILD_TOOLS)
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-base
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,179 @@
+#include "autograd/engine.h"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/error.h"
+#include "generated/ops.h"
+
+namespace proa {
+namespace {
+
+constexpr int32_t kNowhere = -1;
+
+// Whether a gradient may be added to in place, or kept as a `grad`, without anyone noticing.
+bool is_disposable(const Tensor& grad) {
+  return Py_REFCNT(grad.object().get()) == 1 && grad->storage.is_exclusive() &&
+         grad->is_contiguous() && !requires_grad(grad);
+}
+
+// One backward pass. Its state lives here, not in the nodes, so passes may nest and share a graph.
+class Pass {
+ public:
+  explicit Pass(const Tensors& roots) {
+    for (const Tensor& root : roots) {
+      roots_.push_back(gradient_edge(root));
+      find_or_add(roots_.back());
+    }
+    for (size_t i = 0; i < tasks_.size(); ++i) {
+      if (!tasks_[i].node) continue;
+      for (const Edge& edge : tasks_[i].node->edges) {
+        const int32_t next = find_or_add(edge);
+        tasks_[i].next.push_back(next);
+      }
+    }
+  }
+
+  bool reaches(const Tensor& input) const {
+    return index_.contains(gradient_edge(input).target.get());
+  }
+
+  Tensors leaves() const {
+    Tensors leaves;
+    for (const Task& task : tasks_) {
+      if (!task.node && impl_of(task.target.get()).wants_grad) leaves.emplace_back(task.target);
+    }
+    return leaves;
+  }
+
+  Tensors run(const Tensors& seeds, const Tensors& inputs, BackwardOptions options) {
+    const GradMode mode(options.create_graph);
+    Tensors results(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Edge edge = gradient_edge(inputs[i]);
+      const auto found = index_.find(edge.target.get());
+      if (found != index_.end()) tasks_[found->second].captures.push_back({i, edge.output});
+    }
+    const std::vector<int32_t> order = mark_needed();
+    for (size_t i = 0; i < seeds.size(); ++i) {
+      if (roots_[i].target) deliver(index_.at(roots_[i].target.get()), roots_[i].output, seeds[i]);
+    }
+    for (auto at = order.rbegin(); at != order.rend(); ++at) {
+      Task& task = tasks_[*at];
+      if (task.grads.empty()) continue;
+      for (const auto& [input, output] : task.captures) results[input] = task.grads[output];
+      if (task.runs) run_node(task, options.retain_graph);
+      task.grads.clear();
+    }
+    return results;
+  }
+
+ private:
+  struct Task {
+    Ref target;
+    DyGradNode* node;  // null for a leaf
+    SmallVector<int32_t, 2> next;
+    SmallVector<Tensor, 1> grads;
+    SmallVector<std::pair<size_t, uint32_t>, 1> captures;  // (requested input, this task's output)
+    bool runs = false;
+
+    bool is_needed() const { return runs || !captures.empty(); }
+  };
+
+  int32_t find_or_add(const Edge& edge) {
+    PyObject* target = edge.target.get();
+    if (!target) return kNowhere;
+    const auto [entry, added] = index_.try_emplace(target, static_cast<int32_t>(tasks_.size()));
+    if (added) tasks_.push_back({edge.target, is_node(target) ? &node_of(target) : nullptr});
+    return entry->second;
+  }
+
+  // Marks the nodes that lead to a requested input, and gives all tasks, oldest first.
+  std::vector<int32_t> mark_needed() {
+    std::vector<int32_t> order(tasks_.size());
+    std::iota(order.begin(), order.end(), 0);
+    const auto age = [&](int32_t i) { return tasks_[i].node ? tasks_[i].node->sequence : 0; };
+    std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return age(a) < age(b); });
+    for (int32_t i : order) {
+      for (int32_t next : tasks_[i].next) tasks_[i].runs |= is_needed(next);
+    }
+    return order;
+  }
+
+  bool is_needed(int32_t task) const { return task != kNowhere && tasks_[task].is_needed(); }
+
+  void run_node(Task& task, bool retain_graph) {
+    if (PyErr_CheckSignals() < 0) throw PythonError();
+    SmallVector<bool, 4> wanted;
+    for (int32_t next : task.next) wanted.push_back(is_needed(next));
+    SmallVector<Tensor, 4> results(wanted.size());
+    task.node->backward(task.grads, wanted, results);
+    task.grads.clear();
+    if (!retain_graph) task.node->release();
+    for (int64_t i = 0; i < results.size(); ++i) {
+      if (!wanted[i] || !results[i]) continue;
+      deliver(task.next[i], task.node->edges[i].output, std::move(results[i]));
+    }
+  }
+
+  void deliver(int32_t index, uint32_t output, Tensor grad) {
+    Task& task = tasks_[index];
+    if (task.node) {
+      grad = conformed(std::move(grad), task.node->outputs[output]);
+    } else {
+      grad = conformed(std::move(grad), impl_of(task.target.get()));
+    }
+    task.grads.resize(task.node ? task.node->outputs.size() : 1);
+    Tensor& total = task.grads[output];
+    if (!total) {
+      total = std::move(grad);
+    } else if (!grad_enabled && is_disposable(total)) {
+      ad::add_(total, grad);
+    } else {
+      total = ad::add(total, grad);
+    }
+  }
+
+  // Undoes the broadcasting and promotion of the forward op.
+  template <class Typed>
+  static Tensor conformed(Tensor grad, const Typed& type) {
+    if (grad->shape != type.shape) grad = ad::sum_to_shape(grad, type.shape);
+    return grad->dtype == type.dtype ? grad : ad::cast(grad, type.dtype);
+  }
+
+  std::vector<Edge> roots_;
+  std::vector<Task> tasks_;
+  std::unordered_map<PyObject*, int32_t> index_;
+};
+
+}  // namespace
+
+Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
+                  BackwardOptions options) {
+  return Pass(roots).run(seeds, inputs, options);
+}
+
+void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
+                          BackwardOptions options) {
+  Pass pass(roots);
+  const Tensors targets = inputs.empty() ? pass.leaves() : inputs;
+  Tensors grads = pass.run(seeds, targets, options);
+  const GradMode mode(options.create_graph);
+  for (size_t i = 0; i < targets.size(); ++i) {
+    Tensor grad = std::move(grads[i]);
+    if (!grad) continue;
+    Tensor& total = targets[i]->grad;
+    if (!total) {
+      total = is_disposable(grad) ? grad : ad::clone(grad);
+    } else if (options.create_graph || requires_grad(total)) {
+      total = ad::add(total, grad);
+    } else {
+      ad::add_(total, grad);
+    }
+  }
+}
+
+bool depends_on(const Tensor& output, const Tensor& input) { return Pass({output}).reaches(input); }
+
+}  // namespace proa

@@ -1,0 +1,25 @@
+// Runs the graph backwards. Nothing here recurses, so a graph may be of any depth.
+#pragma once
+
+#include "autograd/node.h"
+
+namespace proa {
+
+struct BackwardOptions {
+  bool retain_graph;
+  bool create_graph;
+};
+
+// The gradient of `roots`, weighted by `seeds`, for each input; null for one that is not reached.
+Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
+                  BackwardOptions options);
+
+// Adds the gradients to the `grad` of `inputs`, or of every leaf if there are none. On an error,
+// no `grad` has changed.
+void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
+                          BackwardOptions options);
+
+// Whether a gradient of `output` would flow through its history to `input`.
+bool depends_on(const Tensor& output, const Tensor& input);
+
+}  // namespace proa

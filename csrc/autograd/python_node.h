@@ -1,0 +1,15 @@
+// A node whose backward is Python code: how a compiled call joins the eager graph.
+#pragma once
+
+#include <string>
+
+#include "tensor/tensor.h"
+
+namespace proa {
+
+// Makes one node the history of the fresh tensors `outputs`. It calls
+// backward(saved, grads, wanted), which gives a gradient or None for each input.
+void attach_python_node(std::string name, Ref backward, const Tensors& inputs, const Tensors& saved,
+                        const Tensors& outputs);
+
+}  // namespace proa

@@ -1,0 +1,190 @@
+// The extension module `proa._C`. Its functions are private; src/proa/_C.pyi describes them.
+#include <algorithm>
+
+#include "autograd/engine.h"
+#include "autograd/python_node.h"
+#include "core/allocator.h"
+#include "core/isa.h"
+#include "core/pool.h"
+#include "python/convert.h"
+#include "python/dlpack.h"
+#include "python/entry.h"
+#include "python/errors.h"
+#include "python/recorder.h"
+#include "python/tensor_type.h"
+
+namespace proa {
+namespace {
+
+using Arguments = PyObject* const*;
+
+PyObject* none() { return Py_NewRef(Py_None); }
+PyObject* or_none(Ref object) { return object ? object.release() : none(); }
+
+// Defines a function of exactly `count` positional arguments.
+template <Py_ssize_t count, class Body>
+PyMethodDef function(const char* name, Body) {
+  static const char* const context = name;
+  return fast_method(
+      name,
+      [](PyObject*, Arguments args, Py_ssize_t given, PyObject* keywords) {
+        return guarded(context, [&] {
+          if (given != count || keywords) {
+            fail(ErrorKind::TypeError, "takes ", count, " positional arguments");
+          }
+          return Body()(args);
+        });
+      },
+      nullptr);
+}
+
+BackwardOptions backward_options(Arguments flags) {
+  return {as_bool(flags[0], "retain_graph"), as_bool(flags[1], "create_graph")};
+}
+
+std::vector<PyMethodDef> autograd_functions() {
+  return {
+      function<0>("is_grad_enabled", [](Arguments) { return PyBool_FromLong(grad_enabled); }),
+      function<1>("set_grad_enabled",
+                  [](Arguments a) {
+                    return PyBool_FromLong(std::exchange(grad_enabled, as_bool(a[0], "mode")));
+                  }),
+      function<5>("grad",
+                  [](Arguments a) {
+                    return to_python(
+                        gradients(as_tensors(a[0], "outputs"), as_tensors(a[1], "seeds"),
+                                  as_tensors(a[2], "inputs"), backward_options(a + 3)));
+                  }),
+      function<5>("backward",
+                  [](Arguments a) {
+                    accumulate_gradients(as_tensors(a[0], "outputs"), as_tensors(a[1], "seeds"),
+                                         as_tensors(a[2], "inputs"), backward_options(a + 3));
+                    return none();
+                  }),
+      function<2>("depends_on",
+                  [](Arguments a) {
+                    return PyBool_FromLong(
+                        depends_on(as_tensor(a[0], "output"), as_tensor(a[1], "input")));
+                  }),
+      function<5>("attach_node",
+                  [](Arguments a) {
+                    attach_python_node(as_string(a[0], "name"), Ref::borrow(a[1]),
+                                       as_tensors(a[2], "inputs"), as_tensors(a[3], "saved"),
+                                       as_tensors(a[4], "outputs"));
+                    return none();
+                  }),
+  };
+}
+
+Tensor symbolic_tensor(PyObject* symbol, int64_t ndim, DType dtype) {
+  Tensor tensor = new_tensor();
+  tensor->shape = tensor->strides = Dims(ndim);
+  tensor->dtype = dtype;
+  tensor->symbol = Ref::borrow(symbol);
+  ++interception_count;
+  return tensor;
+}
+
+std::vector<PyMethodDef> recorder_functions() {
+  return {
+      function<1>("exchange_recorder",
+                  [](Arguments a) {
+                    return or_none(exchange_recorder(a[0] == Py_None ? Ref() : Ref::borrow(a[0])));
+                  }),
+      function<1>("recorder_for", [](Arguments a) { return or_none(recorder_for({a, 1})); }),
+      function<3>("symbolic_tensor",
+                  [](Arguments a) {
+                    return to_python(
+                        symbolic_tensor(a[0], as_int(a[1], "ndim"), as_dtype(a[2], "dtype")));
+                  }),
+      function<2>("with_values",
+                  [](Arguments a) {
+                    return to_python(with_values(a[0], as_string(a[1], "purpose").c_str()));
+                  }),
+  };
+}
+
+Tensor as_subclass(PyObject* type, const Tensor& data) {
+  const auto subclass = reinterpret_cast<PyTypeObject*>(type);
+  if (!PyType_Check(type) || !PyType_IsSubtype(subclass, tensor_type)) {
+    fail(ErrorKind::TypeError, "expected a subclass of Tensor");
+  }
+  return alias(data, subclass);
+}
+
+std::vector<PyMethodDef> tensor_functions() {
+  return {
+      function<2>("empty",
+                  [](Arguments a) {
+                    return to_python(empty(as_dims(a[0], "size"), as_dtype(a[1], "dtype")));
+                  }),
+      function<2>(
+          "as_subclass",
+          [](Arguments a) { return to_python(as_subclass(a[0], as_tensor(a[1], "data"))); }),
+      function<2>(
+          "to_dlpack",
+          [](Arguments a) {
+            return to_dlpack(as_tensor(a[0], "tensor"), as_bool(a[1], "versioned")).release();
+          }),
+      function<1>("from_dlpack", [](Arguments a) { return to_python(from_dlpack(a[0])); }),
+      function<1>(
+          "overlaps_itself",
+          [](Arguments a) { return PyBool_FromLong(overlaps_itself(*as_tensor(a[0], "tensor"))); }),
+  };
+}
+
+std::vector<PyMethodDef> setting_functions() {
+  return {
+      function<0>("get_default_dtype", [](Arguments) { return to_python(default_dtype()); }),
+      function<1>("set_default_dtype",
+                  [](Arguments a) {
+                    set_default_dtype(as_dtype(a[0], "dtype"));
+                    return none();
+                  }),
+      function<0>("get_num_threads", [](Arguments) { return PyLong_FromLong(num_threads()); }),
+      function<1>("set_num_threads",
+                  [](Arguments a) {
+                    const int64_t count = as_int(a[0], "the count");
+                    set_num_threads(static_cast<int>(std::clamp<int64_t>(count, INT_MIN, INT_MAX)));
+                    return none();
+                  }),
+      function<0>("memory_stats",
+                  [](Arguments) {
+                    const MemoryStats stats = memory_stats();
+                    return to_python(Dims{stats.in_use, stats.cached});
+                  }),
+  };
+}
+
+void add_functions(PyObject* module, std::vector<PyMethodDef> functions) {
+  functions.push_back({});
+  // CPython keeps pointers into the table for good.
+  auto* table = new std::vector<PyMethodDef>(std::move(functions));
+  if (PyModule_AddFunctions(module, table->data()) < 0) throw PythonError();
+}
+
+void add_object(PyObject* module, const char* name, void* object) {
+  if (PyModule_AddObjectRef(module, name, static_cast<PyObject*>(object)) < 0) throw PythonError();
+}
+
+PyObject* create_module() {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "proa._C", "Proa's eager core.", -1};
+  Ref module = Ref::take(PyModule_Create(&definition));
+  import_error_types();
+  import_dtypes();
+  active_isa();  // a bad PROA_ISA is reported here, not from a kernel
+  add_object(module.get(), "Tensor", create_tensor_type());
+  add_object(module.get(), "DyGradNode", create_node_type());
+  for (auto group : {autograd_functions, recorder_functions, tensor_functions, setting_functions}) {
+    add_functions(module.get(), group());
+  }
+  const Ref ops = Ref::take(PyModule_New("proa._C_ops"));
+  add_functions(ops.get(), op_functions());
+  add_object(module.get(), "ops", ops.get());
+  return module.release();
+}
+
+}  // namespace
+}  // namespace proa
+
+PyMODINIT_FUNC PyInit__C() { return proa::guarded(nullptr, proa::create_module); }

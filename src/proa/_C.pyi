@@ -1,0 +1,96 @@
+"""The eager core: csrc/python/module.cc. Everything here but `Tensor` is private."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from proa import _C_ops
+from proa._generated.methods import OpMethods
+from proa._size import Size
+from proa.autograd._recorder import Recorder
+from proa.rules.dtypes import DType
+
+_T = TypeVar("_T", bound=Tensor)
+
+ops = _C_ops
+
+class DyGradNode:
+    def name(self) -> str: ...
+
+class Tensor(OpMethods):
+    requires_grad: bool
+    grad: Tensor | None
+    data: Tensor
+    @property
+    def shape(self) -> Size: ...
+    @property
+    def ndim(self) -> int: ...
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def grad_fn(self) -> DyGradNode | None: ...
+    @property
+    def is_leaf(self) -> bool: ...
+    @property
+    def _base(self) -> Tensor | None: ...
+    @property
+    def _strides(self) -> tuple[int, ...]: ...
+    @property
+    def _version(self) -> int: ...
+    @property
+    def _symbol(self) -> Any: ...
+    def item(self) -> Any: ...
+    def data_ptr(self) -> int: ...
+    def __hash__(self) -> int: ...
+
+def is_grad_enabled() -> bool: ...
+def set_grad_enabled(mode: bool, /) -> bool:
+    """Gives the mode from before."""
+
+def grad(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    retain_graph: bool,
+    create_graph: bool,
+    /,
+) -> tuple[Tensor | None, ...]: ...
+def backward(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    retain_graph: bool,
+    create_graph: bool,
+    /,
+) -> None: ...
+def depends_on(output: Tensor, input: Tensor, /) -> bool: ...
+def attach_node(
+    name: str,
+    backward: Callable[[Any, Any, Any], Sequence[Tensor | None]],
+    inputs: Sequence[Tensor],
+    saved: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    /,
+) -> None: ...
+def exchange_recorder(recorder: Recorder | None, /) -> Recorder | None: ...
+def recorder_for(argument: object, /) -> Recorder | None:
+    """The active recorder, or else that of a symbolic tensor, alone or in a list."""
+
+def symbolic_tensor(symbol: Any, ndim: int, dtype: DType, /) -> Tensor:
+    """`symbol` has the attributes `shape` and `recorder`."""
+
+def with_values(tensor: Tensor, purpose: str, /) -> Tensor: ...
+def empty(size: Sequence[int], dtype: DType, /) -> Tensor:
+    """Never recorded."""
+
+def as_subclass(cls: type[_T], data: Tensor, /) -> _T:
+    """A leaf on the same memory. Never recorded."""
+
+def to_dlpack(tensor: Tensor, versioned: bool, /) -> Any: ...
+def from_dlpack(capsule: Any, /) -> Tensor: ...
+def overlaps_itself(tensor: Tensor, /) -> bool: ...
+def get_default_dtype() -> DType: ...
+def set_default_dtype(dtype: DType, /) -> None: ...
+def get_num_threads() -> int: ...
+def set_num_threads(count: int, /) -> None: ...
+def memory_stats() -> tuple[int, int]:
+    """The allocator's bytes in use, and cached."""

@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+# Every pass verifies the program that it returns.
+os.environ["PROA_VERIFY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full", action="store_true", help="also run the slow tests and whole matrices"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
