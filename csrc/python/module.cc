@@ -12,6 +12,7 @@
 #include "python/errors.h"
 #include "python/recorder.h"
 #include "python/tensor_type.h"
+#include "runtime/module.h"
 
 namespace proa {
 namespace {
@@ -175,6 +176,7 @@ PyObject* create_module() {
   active_isa();  // a bad PROA_ISA is reported here, not from a kernel
   add_object(module.get(), "Tensor", create_tensor_type());
   add_object(module.get(), "DyGradNode", create_node_type());
+  runtime::add_to_module(module.get());
   for (auto group : {autograd_functions, recorder_functions, tensor_functions, setting_functions}) {
     add_functions(module.get(), group());
   }

@@ -42,6 +42,26 @@ class Tensor(OpMethods):
     def data_ptr(self) -> int: ...
     def __hash__(self) -> int: ...
 
+class Plan:
+    """Native steps with their memory plan. `proa.runtime._lowering` writes the arguments."""
+
+    def __new__(
+        cls,
+        inputs: Sequence[tuple[Sequence[int], DType]],
+        results: Sequence[tuple[Sequence[int], DType]],
+        fixed: Sequence[Tensor],
+        steps: Sequence[tuple[object, str, object]],
+        write_backs: Sequence[tuple[int, object]],
+        arena_bytes: int,
+        scratch_bytes: int,
+        threads: int,
+        brief: bool,
+        blame: Callable[[int, str], str],
+        /,
+    ) -> Plan: ...
+    def run(self, inputs: Sequence[Tensor], /) -> list[Tensor] | None:
+        """The results, or None where the inputs do not fit the plan."""
+
 def is_grad_enabled() -> bool: ...
 def set_grad_enabled(mode: bool, /) -> bool:
     """Gives the mode from before."""

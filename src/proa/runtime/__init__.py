@@ -3,8 +3,10 @@
 from proa.ir import BaseDescriptor
 from proa.ir._generated import descriptors as _descriptors
 from proa.ir._generated.descriptors import *  # noqa: F403
+from proa.runtime._assignment import Refusal, UnsupportedError
 from proa.runtime._backend import Backend, backend_names, get_backend
 from proa.runtime._handles import ConstTensorHandle, ITensorHandle
+from proa.runtime._network import Network, load
 from proa.runtime._queue_descriptors import (
     GroupQueueDescriptor,
     LogSoftmaxQueueDescriptor,
@@ -23,10 +25,14 @@ __all__ = [
     "ITensorHandle",
     "IWorkload",
     "LogSoftmaxQueueDescriptor",
+    "Network",
     "QueueDescriptor",
     "QueueDescriptorWithParameters",
+    "Refusal",
     "TransposeConvolution2dQueueDescriptor",
+    "UnsupportedError",
     "backend_names",
     "get_backend",
+    "load",
 ]
 __all__ += _descriptors.__all__

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from proa._C import Tensor
+from proa import _C_ops
+from proa._C import Tensor, get_default_dtype
 from proa._errors import DTypeError, ShapeError
+from proa._exchange import from_numpy, to_numpy
+from proa.autograd._recorder import paused
 from proa.ir import Shape, SymbolicSize
 from proa.rules.dtypes import DType
 
@@ -16,16 +19,23 @@ def as_tensor(name: str, data: object, dtype: DType | None) -> Tensor:
         return data
     import numpy as np
 
-    import proa
-
     try:
-        if isinstance(data, np.ndarray | np.generic):
-            return proa.from_numpy(np.asarray(data))
-        if not isinstance(data, bool | int | float | list | tuple):
-            raise TypeError(f"a {type(data).__name__} is no tensor, array or nested list")
-        return proa.tensor(data, dtype=dtype)
-    except (TypeError, ValueError, OverflowError) as error:
+        with paused():
+            if isinstance(data, np.ndarray | np.generic):
+                return from_numpy(np.asanyarray(data))
+            if not isinstance(data, int | float | list | tuple):
+                raise TypeError(f"a {type(data).__name__} is no tensor, array or nested list")
+            return _converted(from_numpy(np.array(data)), dtype)
+    except (TypeError, ValueError) as error:
         raise type(error)(f"{name}: {error}") from None
+
+
+def _converted(numbers: Tensor, dtype: DType | None) -> Tensor:
+    if dtype is None:
+        dtype = get_default_dtype() if numbers.dtype.is_floating_point else numbers.dtype
+    converted = _C_ops.cast(numbers, dtype)
+    fits = dtype.is_floating_point or (to_numpy(converted) == to_numpy(numbers)).all()
+    return converted if fits else numbers
 
 
 def check_type(
@@ -50,3 +60,13 @@ def check_type(
                     f"{name} gives {expected.name} the size {size} in dim {dim}, "
                     f"but {giver} gives it {known}"
                 )
+
+
+def check_shares_memory(name: str, data: object, tensor: Tensor) -> None:
+    """A write-back to a copy of the feed would be lost."""
+    address = getattr(data, "__array_interface__", {}).get("data", (None,))[0]
+    if data is not tensor and address != tensor.data_ptr() and 0 not in tensor.shape:
+        raise ValueError(
+            f"{name} is written to by the program, so it must be a Tensor, or a writable NumPy "
+            "array whose memory a Tensor can share"
+        )

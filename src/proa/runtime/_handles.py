@@ -115,10 +115,10 @@ class ConstTensorHandle(HostTensorHandle):
     @classmethod
     def adopt(cls, tensor: Tensor) -> Self:
         """A handle on `tensor` itself, which nobody will change."""
-        if not tensor.is_contiguous():
-            return cls(tensor)
         handle = object.__new__(cls)
         HostTensorHandle.__init__(handle, tensor.shape, tensor.dtype)
+        if not handle.view(tensor.shape, tensor._strides).is_contiguous:
+            return cls(tensor)
         handle.buffer.memory = tensor
         return handle
 

@@ -57,9 +57,8 @@ def lower(
 
     uses = [step.handles for step in steps] + [list(sources.values())]
     fixed, arena_bytes = _place_the_rest(uses, places)
-    scratch_bytes = max(
-        (s.tasks * aligned(s.scratch_bytes) for s in steps if isinstance(s, Launch)), default=0
-    )
+    launches = [step for step in steps if isinstance(step, Launch)]
+    scratch_bytes = max((s.tasks * aligned(s.scratch_bytes) for s in launches), default=0)
     work = _STEP_ELEMENTS * len(steps)
     work += sum([h.numel for handles in uses for h in handles if h is not None])
 
@@ -79,7 +78,7 @@ def lower(
         arena_bytes,
         scratch_bytes,
         threads,
-        work < _BRIEF_ELEMENTS,
+        work < _BRIEF_ELEMENTS and all(launch.tasks == 1 for launch in launches),
         _Blame(steps, origins),
     )
     return Lowered(plan, arena_bytes, scratch_bytes)
@@ -122,7 +121,7 @@ def _place_the_rest(
 def _action(step: Step) -> tuple[str, tuple[object, ...]]:
     if isinstance(step, KernelStep):
         op = step.parameters
-        return "kernel", (op.op_type, op.values(), step.promoted, len(step.inputs))
+        return "kernel", (op.op_type, op.values(), step.promoted)
     if isinstance(step, CopyStep):
         return "copy", ()
     blocks = -(-step.rows // step.row_multiple)

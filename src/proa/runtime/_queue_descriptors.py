@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar, cast
@@ -103,7 +104,7 @@ class QueueDescriptorWithParameters(QueueDescriptor, Generic[D]):
         return cast(D, canonical)
 
     def _padded(self, handles: list[ITensorHandle | None]) -> list[ITensorHandle | None]:
-        arguments = [a for a in OPS[self.parameters.op_type].arguments if a[1].is_input]
+        arguments = _tensor_arguments(self.parameters.op_type)
         if arguments and arguments[0][1] is Type.TENSORS:
             arguments *= len(handles)
         if len(handles) > len(arguments):
@@ -168,6 +169,11 @@ class TransposeConvolution2dQueueDescriptor(
                 raise ValueError(f"{self.title}: {name} is both a constant and input {position}")
             handles[position] = constant
         return self._padded(handles)
+
+
+@functools.cache
+def _tensor_arguments(op_type: str) -> tuple[tuple[str, Type], ...]:
+    return tuple(argument for argument in OPS[op_type].arguments if argument[1].is_input)
 
 
 def as_value(handle: ITensorHandle) -> Value:

@@ -22,11 +22,11 @@ class KernelStep:
     parameters: BaseDescriptor  # canonical, as `infer` gives them
     promoted: DType
     inputs: Sequence[HostTensorHandle | None]
-    outputs: Sequence[HostTensorHandle]
+    output: HostTensorHandle
 
     @property
     def handles(self) -> Sequence[HostTensorHandle | None]:
-        return (*self.inputs, *self.outputs)
+        return (*self.inputs, self.output)
 
 
 @dataclass(slots=True)

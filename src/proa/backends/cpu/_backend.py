@@ -26,13 +26,14 @@ class CpuWorkload(HostWorkload[QueueDescriptorWithParameters[Any]]):
         info = OPS[self._parameters.op_type]
         if not info.has_kernel:
             raise ValueError(f"{info.name}: has no kernel of its own; load it in a program")
-        if all(0 in output.shape for output in self.outputs):
+        (output,) = self.outputs
+        if 0 in output.shape:
             return []
         inputs = cast("list[HostTensorHandle | None]", self.data.operands())
-        promoted = self.outputs[0].dtype
+        promoted = output.dtype
         if info.kind == "predicate" and info.promote:
             promoted = info.promote(*[as_value(handle) for handle in inputs if handle])
-        return [KernelStep(self._parameters, promoted, inputs, self.outputs)]
+        return [KernelStep(self._parameters, promoted, inputs, output)]
 
 
 class CpuBackend(HostBackend):

@@ -1,0 +1,61 @@
+#include "runtime/steps.h"
+
+#include "core/pool.h"
+
+namespace proa::runtime {
+namespace {
+
+enum Status : int32_t { kFine = 0, kDivisionByZero = 1, kIndexOutOfRange = 2 };
+
+void check_status(int32_t status) {
+  if (status == kFine) return;
+  if (status == kDivisionByZero) fail(ErrorKind::ZeroDivisionError, "integer division by zero");
+  if (status == kIndexOutOfRange) fail(ErrorKind::IndexError, "an index is out of range");
+  fail(ErrorKind::RuntimeError, "generated code gave the unknown status ", status);
+}
+
+void run_launch(const Launch& launch, std::span<const Operand> operands, void* const* bases,
+                char* scratch) {
+  SmallVector<void*, 32> buffers;
+  buffers.reserve(operands.size());
+  for (const Operand& operand : operands) buffers.push_back(operand.address(bases));
+  const auto run_task = [&](int index) {
+    const Launch::Task& task = launch.tasks[index];
+    int32_t status = kFine;
+    launch.kernel(buffers.data(), task.sizes.data(), task.begin, task.end,
+                  scratch + index * launch.scratch_bytes, &status);
+    check_status(status);
+  };
+  if (launch.tasks.size() == 1) return run_task(0);
+  run_tasks(static_cast<int>(launch.tasks.size()), run_task);
+}
+
+void run_call(const ArrayCall& call, std::span<const Operand> operands, void* const* bases) {
+  SmallVector<Array, 6> arrays;
+  SmallVector<const Array*, 6> pointers;
+  arrays.reserve(operands.size());  // so that the pointers stay valid
+  for (const Operand& operand : operands) {
+    const bool present = operand.base != Operand::kAbsent;
+    if (present) arrays.push_back(operand.resolve(bases));
+    pointers.push_back(present ? &arrays.back() : nullptr);
+  }
+  call({pointers.begin(), pointers.end() - 1}, arrays.back());
+}
+
+}  // namespace
+
+void run_steps(std::span<const Step> steps, void* const* bases, char* scratch) {
+  for (const Step& step : steps) {
+    try {
+      if (const auto* launch = std::get_if<Launch>(&step.action)) {
+        run_launch(*launch, step.operands, bases, scratch);
+      } else {
+        run_call(std::get<ArrayCall>(step.action), step.operands, bases);
+      }
+    } catch (const Error& error) {
+      throw StepError(error, &step - steps.data());
+    }
+  }
+}
+
+}  // namespace proa::runtime

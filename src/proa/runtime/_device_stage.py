@@ -1,0 +1,56 @@
+"""Consecutive ops of a backend with memory of its own, between uploads and downloads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import cast
+
+from proa._C import Tensor
+from proa.ir import OpDesc, Value
+from proa.runtime._backend import Backend
+from proa.runtime._constants import Constants
+from proa.runtime._handles import ITensorHandle
+from proa.runtime._queue_descriptors import queue_descriptor
+from proa.runtime._workloads import IWorkload
+
+
+class DeviceStage:
+    arena_bytes = scratch_bytes = 0
+
+    def __init__(
+        self,
+        ops: Sequence[OpDesc],
+        backend: Backend,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        constants: Constants,
+    ) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.workloads: list[IWorkload] = []
+        handles: dict[Value, ITensorHandle] = {}
+
+        def define(value: Value) -> ITensorHandle:
+            handle = backend.create_handle(cast("tuple[int, ...]", value.shape), value.dtype)
+            handle.weak = value.weak
+            handles[value] = handle
+            return handle
+
+        def find(value: Value) -> ITensorHandle:
+            return handles.get(value) or constants.handle(value, backend)
+
+        self._uploads = [define(value) for value in inputs]
+        for op in ops:
+            read = [None if value is None else find(value) for value in op.inputs]
+            written = [define(value) for value in op.outputs]
+            self.workloads.append(backend.create_workload(queue_descriptor(op, read, written)))
+        self._downloads = [handles[value] for value in outputs]
+        self._lock = threading.Lock()  # every run uses the same handles
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with self._lock:
+            for handle, tensor in zip(self._uploads, inputs, strict=True):
+                handle.upload(tensor)
+            for workload in self.workloads:
+                workload.execute()
+            return [handle.download() for handle in self._downloads]

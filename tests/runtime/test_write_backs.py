@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import proa
+from proa.ir import ops
+from tests.runtime.programs import on_cpu
+
+
+def increment(program, x):
+    program.write_backs[x] = ops.add(x, 1)
+    return x
+
+
+def test_outputs_see_the_old_value_and_the_version_moves():
+    x = proa.tensor([1.0, 2.0])
+    version = x._version
+    (old,) = on_cpu(increment, x=(2,)).execute([x])
+    assert (old.tolist(), x.tolist()) == ([1, 2], [2, 3]) and x._version > version
+
+
+def test_a_strided_target():
+    matrix = np.zeros((2, 3), np.float32)
+    on_cpu(increment, x=(2,)).run({"x": matrix[:, 1]})
+    assert matrix.tolist() == [[0, 1, 0], [0, 1, 0]]
+
+
+def test_a_swap():
+    def swap(program, a, b):
+        program.write_backs.update({a: b, b: a})
+        return ()
+
+    a, b = proa.tensor([1.0]), proa.tensor([2.0])
+    assert on_cpu(swap, a=(1,), b=(1,)).execute([a, b]) == []
+    assert (a.item(), b.item()) == (2, 1)
+
+
+def test_overlapping_inputs_are_read_before_any_write():
+    def shift(program, low, high):
+        program.write_backs[high] = low
+        return ops.neg(low)
+
+    net, memory = on_cpu(shift, low=(4,), high=(4,)), np.arange(5, dtype=np.float32)
+    (result,) = net.run({"low": memory[:4], "high": memory[1:]}).values()
+    assert result.tolist() == [0, -1, -2, -3] and memory.tolist() == [0, 0, 1, 2, 3]
+
+
+def test_nothing_is_written_after_an_error():
+    def function(program, x, index):
+        return ops.gather(increment(program, x), 0, index)
+
+    net, x = on_cpu(function, x=(2,), index=((1,), proa.int64)), proa.tensor([1.0, 2.0])
+    version = x._version
+    with pytest.raises(IndexError, match="gather: "):
+        net.execute([x, proa.tensor([2])])
+    assert x.tolist() == [1, 2] and x._version == version
+
+
+@pytest.mark.parametrize("data", [[1.0, 2.0], np.float32([1, 2])[::-1], np.zeros(2, ">f4")])
+def test_a_write_to_a_copy_of_the_feed_is_refused(data):
+    with pytest.raises(ValueError, match="input 'x' is written to"):
+        on_cpu(increment, x=(2,)).run({"x": data})
+
+
+def test_a_target_whose_elements_share_memory_is_refused():
+    x = proa.tensor([1.0])
+    with pytest.raises(ValueError, match=r"input 'x' is written to.*share"):
+        on_cpu(increment, x=(2,)).execute([x.expand(2)])
+    assert x.item() == 1
