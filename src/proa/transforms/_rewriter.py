@@ -3,28 +3,15 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import ParamSpec
 
 from proa import ir
 from proa.ir import OpDesc, Program, Value
+from proa.ir._collector import collector_paused
 
 _Arguments = ParamSpec("_Arguments")
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A pass allocates so many lasting objects that collections would take most of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def program_pass(function: Callable[_Arguments, Program]) -> Callable[_Arguments, Program]:
@@ -32,7 +19,7 @@ def program_pass(function: Callable[_Arguments, Program]) -> Callable[_Arguments
 
     @functools.wraps(function)
     def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Program:
-        with _collector_paused():
+        with collector_paused():
             result = function(*args, **kwargs)
         if os.environ.get("PROA_VERIFY", "0") not in ("", "0"):
             try:
