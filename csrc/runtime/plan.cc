@@ -20,11 +20,8 @@ bool Plan::accepts(std::span<PyObject* const> arguments) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!is_tensor(arguments[i])) return false;
     const TensorImpl& input = impl_of(arguments[i]);
-    if (input.symbol) {
-      fail(ErrorKind::RuntimeError, "input ", i,
-           " is symbolic: it is part of a program and has no values");
-    }
-    if (input.dtype != inputs[i].dtype || input.shape != inputs[i].shape) return false;
+    if (input.symbol || input.dtype != inputs[i].dtype || input.shape != inputs[i].shape)
+      return false;
   }
   return std::none_of(write_backs.begin(), write_backs.end(), [&](const WriteBack& write) {
     return overlaps_itself(impl_of(arguments[write.input]));

@@ -35,9 +35,13 @@ void run_call(const ArrayCall& call, std::span<const Operand> operands, void* co
   SmallVector<const Array*, 6> pointers;
   arrays.reserve(operands.size());  // so that the pointers stay valid
   for (const Operand& operand : operands) {
-    const bool present = operand.base != Operand::kAbsent;
-    if (present) arrays.push_back(operand.resolve(bases));
-    pointers.push_back(present ? &arrays.back() : nullptr);
+    if (operand.base == Operand::kAbsent) {
+      pointers.push_back(nullptr);
+      continue;
+    }
+    arrays.append(&operand.layout, &operand.layout + 1);  // one copy, where push_back makes two
+    arrays.back().data = operand.address(bases);
+    pointers.push_back(&arrays.back());
   }
   call({pointers.begin(), pointers.end() - 1}, arrays.back());
 }

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import proa
 from proa import ir, runtime
@@ -28,6 +29,49 @@ def test_a_small_model():
     np.testing.assert_allclose(results["y"].numpy(), np.tanh(x @ weight.T), atol=1e-6)
     np.testing.assert_allclose(results["output_1"].item(), np.tanh(x @ weight.T).mean() / 2, 1e-5)
     assert layout(net)[:2] == [("cpu", ("linear",)), ("cpu", ("tanh",))]
+
+
+def test_names_are_kept_where_they_are_unique():
+    def function(_, a, b):
+        outputs = [ops.neg(a), ops.exp(a), ops.sin(b), ops.cos(b)]
+        for value, name in zip(outputs, [None, "output_0", "twin", "twin"], strict=True):
+            value.name = name
+        return outputs
+
+    net = on_cpu(function, input_1=(1,), input_2=(1,))
+    assert net.input_names == ("input_1", "input_2")
+    assert net.output_names == ("output_0_", "output_0", "output_2", "output_3")
+
+
+def test_gradients_are_expanded_when_loading():
+    def function(_, x, weight):
+        y = ops.log_softmax(ops.cat([ops.tanh(ops.linear(x, weight)), x], 1), 1)
+        return ir.emit((y, y, x, weight), ir.GradDescriptor(1), [x.type, weight.type])
+
+    feed = {"x": draw(5, 3), "weight": draw(4, 3, seed=1)}
+    x, weight = (torch.tensor(array, requires_grad=True) for array in feed.values())
+    y = torch.cat([(x @ weight.T).tanh(), x], 1).log_softmax(1)
+    results = run(on_cpu(function, x=("n", 3), weight=(4, 3)), **feed)
+    for result, expected in zip(results, torch.autograd.grad(y, (x, weight), y), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_only_a_constant_weight_is_a_constant_handle():
+    def function(program, x, bias):
+        weight = constant(program, np.float32([[[[1, 10, 100]]]]))
+        return ops.conv_transpose2d(x, weight, bias, (1, 2))
+
+    net = on_cpu(function, x=(1, 1, 1, 3), bias=(1,))
+    (result,) = run(net, x=[[[[1, 2, 3]]]], bias=[0])
+    assert result.ravel().tolist() == [1, 10, 102, 20, 203, 30, 300]
+    data = net.workloads[0].data
+    assert isinstance(data, runtime.TransposeConvolution2dQueueDescriptor)
+    assert isinstance(data.weight, runtime.ConstTensorHandle) and data.bias is None
+
+
+def test_a_size_that_no_input_gives_is_reported():
+    with pytest.raises(ValueError, match="no input's shape gives the size 'n'"):
+        on_cpu(lambda _: ops.iota(ir.symbol("n")))
 
 
 def test_cpu_has_a_way_to_run_every_op():

@@ -42,6 +42,8 @@ def check_type(
     name: str, tensor: Tensor, shape: Shape, dtype: DType, symbols: dict[str, tuple[int, str]]
 ) -> None:
     """`symbols` gathers the size of each symbol, and the name of the feed that first gave it."""
+    if tensor._symbol is not None:
+        raise RuntimeError(f"{name} is symbolic: it is part of a program and has no values")
     actual: Sequence[int] = tuple(tensor.shape)
     if tensor.dtype is not dtype:
         raise DTypeError(f"{name} must be {dtype.name}, but is {tensor.dtype.name}")

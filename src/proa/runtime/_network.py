@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from proa import _C, _debug
 from proa._C import Tensor
 from proa._debug import Level
 from proa.autograd._recorder import paused
 from proa.ir import Program, Value, is_concrete
+from proa.ir._collector import collector_paused
 from proa.runtime._assignment import Assigner, Refusal
 from proa.runtime._backend import Backend, backend_names, get_backend
 from proa.runtime._constants import Constants
@@ -51,9 +53,9 @@ class Network:
         self._lock = threading.RLock()
         self._latest: Plan | None = None
         self._run: Callable[[Sequence[Tensor]], list[Tensor] | None] = lambda _: None
-        self._is_concrete = all(is_concrete(value.shape) for value in self.program.inputs)
-        if self._is_concrete:
-            self._plan(tuple(value.shape for value in self.program.inputs))  # type: ignore[misc]
+        shapes = tuple(value.shape for value in self.program.inputs)
+        if all(map(is_concrete, shapes)):
+            self._plan(cast(_Shapes, shapes))
         else:
             _, self._fallbacks = self._assigner.assign(self.program)
 
@@ -136,11 +138,11 @@ class Network:
         return plan
 
     def _make_plan(self, shapes: _Shapes) -> Plan:
-        with (
-            _debug.timed(f"planned {len(self.program.ops)} ops for {len(shapes)} inputs"),
-            paused(),
-        ):
-            program = self.program if self._is_concrete else specialize(self.program, shapes)
+        program = self.program
+        with _debug.timed(f"planned {len(program.ops)} ops"), paused(), collector_paused():
+            values = [*program.inputs, *(value for op in program.ops for value in op.outputs)]
+            if not all(is_concrete(value.shape) for value in values):
+                program = specialize(program, shapes)
             plan = Plan(program, self._assigner, self._constants)
         _debug.show(Level.PLANS, f"plan for the shapes {shapes}", lambda: plan)
         return plan
@@ -163,13 +165,17 @@ def _resolve(backends: Sequence[str | Backend]) -> list[Backend]:
 
 
 def _names(values: Sequence[Value], prefix: str) -> tuple[str, ...]:
-    """Each value's own name where no other has or could get it, and otherwise its position."""
-    numbered = [f"{prefix}_{position}" for position in range(len(values))]
-    counts = Counter([value.name for value in values] + numbered)
-    return tuple(
-        value.name if value.name and counts[value.name] == 1 else number
-        for value, number in zip(values, numbered, strict=True)
-    )
+    """Each value's own name where it is unique, and otherwise one made from its position."""
+    counts = Counter(value.name for value in values)
+    own = {name for name, count in counts.items() if name and count == 1}
+
+    def numbered(position: int) -> str:
+        name = f"{prefix}_{position}"
+        while name in own:
+            name += "_"
+        return name
+
+    return tuple(v.name if v.name in own else numbered(i) for i, v in enumerate(values))
 
 
 def _wrong_names(feed: Mapping[str, object], names: Sequence[str]) -> str:
