@@ -104,13 +104,13 @@ def test_a_constant_is_a_read_only_copy():
     array[:] = 9
     constant.download().numpy()[:] = 9
     assert isinstance(constant, runtime.ITensorHandle)
-    assert constant.download().tolist() == [0, 1, 2]
+    assert constant.download().numpy().tolist() == [0, 1, 2]
     with pytest.raises(TypeError, match="read-only"):
         constant.upload(array)
 
 
 def test_a_handle_starts_at_zero_and_checks_uploads():
-    assert handle(2).download().tolist() == [0, 0]
+    assert handle(2).download().numpy().tolist() == [0, 0]
     with pytest.raises(ValueError, match=r"must have shape \(2,\)"):
         handle(2).upload([1.0, 2.0, 3.0])
     with pytest.raises(ValueError, match="negative"):

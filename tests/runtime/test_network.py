@@ -137,11 +137,12 @@ def test_results_are_fresh_and_distinct():
         y = ops.neg(x)
         return x, y, y, ops.reshape(y, (1, 2)), constant(program, draw(2)), ir.literal(2.5)
 
-    net, x = on_cpu(function, x=(2,)), proa.tensor([1.0, 2.0], requires_grad=True)
+    net, x = on_cpu(function, x=(2,)), proa.from_numpy(np.float32([1, 2]))
+    x.requires_grad = True
     first, second = net.execute([x]), net.execute([x * 3])
     assert len({tensor.data_ptr() for tensor in [x, *first, *second]}) == 13
     assert not any(tensor.requires_grad for tensor in first)
-    assert [t.tolist() for t in first[:4]] == [[1, 2], [-1, -2], [-1, -2], [[-1, -2]]]
+    assert [t.numpy().tolist() for t in first[:4]] == [[1, 2], [-1, -2], [-1, -2], [[-1, -2]]]
     assert first[5].item() == 2.5
 
 

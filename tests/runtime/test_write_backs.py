@@ -12,10 +12,10 @@ def increment(program, x):
 
 
 def test_outputs_see_the_old_value_and_the_version_moves():
-    x = proa.tensor([1.0, 2.0])
+    x = proa.from_numpy(np.float32([1.0, 2.0]))
     version = x._version
     (old,) = on_cpu(increment, x=(2,)).execute([x])
-    assert (old.tolist(), x.tolist()) == ([1, 2], [2, 3]) and x._version > version
+    assert (old.numpy().tolist(), x.numpy().tolist()) == ([1, 2], [2, 3]) and x._version > version
 
 
 def test_a_strided_target():
@@ -29,7 +29,7 @@ def test_a_swap():
         program.write_backs.update({a: b, b: a})
         return ()
 
-    a, b = proa.tensor([1.0]), proa.tensor([2.0])
+    a, b = proa.from_numpy(np.float32([1.0])), proa.from_numpy(np.float32([2.0]))
     assert on_cpu(swap, a=(1,), b=(1,)).execute([a, b]) == []
     assert (a.item(), b.item()) == (2, 1)
 
@@ -41,18 +41,21 @@ def test_overlapping_inputs_are_read_before_any_write():
 
     net, memory = on_cpu(shift, low=(4,), high=(4,)), np.arange(5, dtype=np.float32)
     (result,) = net.run({"low": memory[:4], "high": memory[1:]}).values()
-    assert result.tolist() == [0, -1, -2, -3] and memory.tolist() == [0, 0, 1, 2, 3]
+    assert result.numpy().tolist() == [0, -1, -2, -3] and memory.tolist() == [0, 0, 1, 2, 3]
 
 
 def test_nothing_is_written_after_an_error():
     def function(program, x, index):
         return ops.gather(increment(program, x), 0, index)
 
-    net, x = on_cpu(function, x=(2,), index=((1,), proa.int64)), proa.tensor([1.0, 2.0])
+    net, x = (
+        on_cpu(function, x=(2,), index=((1,), proa.int64)),
+        proa.from_numpy(np.float32([1.0, 2.0])),
+    )
     version = x._version
     with pytest.raises(IndexError, match="gather: "):
-        net.execute([x, proa.tensor([2])])
-    assert x.tolist() == [1, 2] and x._version == version
+        net.execute([x, proa.from_numpy(np.int64([2]))])
+    assert x.numpy().tolist() == [1, 2] and x._version == version
 
 
 @pytest.mark.parametrize("data", [[1.0, 2.0], np.float32([1, 2])[::-1], np.zeros(2, ">f4")])
@@ -62,7 +65,7 @@ def test_a_write_to_a_copy_of_the_feed_is_refused(data):
 
 
 def test_a_target_whose_elements_share_memory_is_refused():
-    x = proa.tensor([1.0])
+    x = proa.from_numpy(np.float32([1.0]))
     with pytest.raises(ValueError, match=r"input 'x' is written to.*share"):
         on_cpu(increment, x=(2,)).execute([x.expand(2)])
     assert x.item() == 1
