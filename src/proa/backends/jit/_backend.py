@@ -1,0 +1,107 @@
+"""Hands blocks of ops to the compiler, and its calls to the runtime."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from proa import _C, _debug, compiler
+from proa.compiler import Buffer, Call, TiledCall, View, llvm
+from proa.ir import OPS, Block, OpDesc, Program, Value
+from proa.rules.dtypes import DType
+from proa.runtime import GroupQueueDescriptor, QueueDescriptor, QueueDescriptorWithParameters
+from proa.runtime._backend import HostBackend
+from proa.runtime._handles import HostTensorHandle
+from proa.runtime._queue_descriptors import as_value
+from proa.runtime._steps import TASK_INDEX, Launch, Step
+from proa.runtime._workloads import HostWorkload
+
+
+class JitWorkload(HostWorkload[GroupQueueDescriptor]):
+    """A block of ops, as launches of generated code."""
+
+    backend = "jit"
+
+    def configure(self) -> Sequence[Step]:
+        inputs = cast("Sequence[HostTensorHandle]", self.inputs)
+        views = [View(Buffer(h.numel, h.dtype), h.shape, h.strides) for h in inputs]
+        with _debug.timed(f"jit: {len(self.data.block.ops)} ops"):
+            target, threads = llvm.host_target(), _C.get_num_threads()
+            self._calls, outputs = compiler.schedule_block(self.data.block, views, target, threads)
+            handles = dict(zip([view.buffer for view in views], inputs, strict=True))
+            handles.update(zip(outputs, self.outputs, strict=True))
+            return [_launch(call, handles) for call in self._calls]
+
+
+def _launch(call: Call | TiledCall, handles: dict[Buffer, HostTensorHandle]) -> Launch:
+    linked = llvm.link(call)
+    operands = []
+    for buffer, shape, strides, offset in linked.pointers:
+        if buffer not in handles:
+            handles[buffer] = HostTensorHandle((buffer.size,), buffer.dtype)
+        operands.append(handles[buffer].view(shape, strides, offset))
+    return Launch(
+        linked.address,
+        operands,
+        [TASK_INDEX if i == linked.task_argument else x for i, x in enumerate(linked.arguments)],
+        call.rows,
+        call.tasks,
+        linked.row_multiple,
+        linked.scratch_bytes,
+        call.fallible if isinstance(call, Call) else (),
+    )
+
+
+class JitBackend(HostBackend):
+    name = "jit"
+
+    def why_not(self, op: OpDesc) -> str | None:
+        if op.type == "full" and not _holds(op.descriptor.dtype, op.descriptor.fill_value):
+            return f"{op.descriptor.dtype} may not hold {op.descriptor.fill_value}"
+        if compiler.is_fusible(op):
+            return None
+        if op.type in compiler.PRODUCTS:
+            return "a product is generated only inside row tiles, and only where they pay"
+        if op.type in OPS and not OPS[op.type].is_primitive:
+            return "its library kernel is faster than its parts"
+        return "it is no elementwise op, view or reduction"
+
+    def wants_whole(self, op: OpDesc) -> bool:
+        return OPS[op.type].has_kernel
+
+    def group(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
+        own = {op for op in program.ops if assignment[op] == self.name}
+        if not own:
+            return program.ops
+        library = [op for op in program.ops if assignment[op] == "cpu"]
+        return compiler.partition(program, own | compiler.tileable_products(program, own, library))
+
+    def create_workload(self, data: QueueDescriptor) -> JitWorkload:
+        if isinstance(data, QueueDescriptorWithParameters):
+            data = self._as_group(data)
+        if not isinstance(data, GroupQueueDescriptor):
+            raise TypeError(f"jit takes an op or a group of ops, but no {type(data).__name__}")
+        return JitWorkload(data)
+
+    def _as_group(self, data: QueueDescriptorWithParameters) -> GroupQueueDescriptor:  # type: ignore[type-arg]
+        parameters = data.canonical_parameters()
+        handles = [handle for handle in data.operands() if handle is not None]
+        inputs = [as_value(handle) for handle in handles]
+        outputs = [Value(handle.shape, handle.dtype) for handle in data.outputs]
+        op = OpDesc(parameters.op_type, tuple(inputs), tuple(outputs), parameters, data.source)
+        if reason := self.why_not(op):
+            raise NotImplementedError(f"{op.type} is not on jit: {reason}")
+        block = Block(inputs, [op], outputs)
+        return GroupQueueDescriptor(handles, data.outputs, block, source=data.source)
+
+
+def _holds(dtype: DType, number: object) -> bool:
+    """Whether `number` is surely within the dtype's range. The library refuses one that is not."""
+    if not isinstance(number, int | float) or isinstance(number, bool) or dtype.name == "bool":
+        return True
+    if dtype.is_floating_point:
+        largest = {"float16": 65504.0, "float64": math.inf}.get(dtype.name, 3.38e38)
+        return not math.isfinite(number) or abs(number) <= largest
+    lowest, highest = compiler.limits(dtype)
+    return lowest <= number <= highest

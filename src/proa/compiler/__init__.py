@@ -1,0 +1,26 @@
+"""Fuses and tiles the ops of a program, and describes the result as loops. Internal.
+
+docs/compiler.md walks through the stages.
+"""
+
+from proa.compiler._body import limits
+from proa.compiler._from_ops import GraphBuilder, is_fusible
+from proa.compiler._loops import Call, TiledCall
+from proa.compiler._partition import partition, tileable_products
+from proa.compiler._pipeline import schedule_block
+from proa.compiler._views import Buffer, View
+
+PRODUCTS = frozenset(GraphBuilder.PRODUCTS)
+
+__all__ = [
+    "PRODUCTS",
+    "Buffer",
+    "Call",
+    "TiledCall",
+    "View",
+    "is_fusible",
+    "limits",
+    "partition",
+    "schedule_block",
+    "tileable_products",
+]

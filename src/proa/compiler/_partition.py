@@ -1,0 +1,134 @@
+"""Splits a program into blocks for the compiler, and the ops that run between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from proa.compiler._from_ops import GraphBuilder, is_fusible, is_product, shape_of
+from proa.compiler._regions import products_left_out
+from proa.compiler._stages import DisjointSets, assign_phases, run_order
+from proa.compiler._views import allocate
+from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
+
+
+def tileable_products(
+    program: Program, fusible: Collection[OpDesc], offered: Collection[OpDesc]
+) -> set[OpDesc]:
+    """Those matrix products among `offered` that are better run in row tiles with `fusible` ops."""
+    products = {op for op in offered if is_product(op)}
+    if not products:
+        return set()
+    given = [*program.inputs, *program.constants]
+    builder = GraphBuilder({value: allocate(shape_of(value), value.dtype) for value in given})
+    for op in program.ops:
+        if op in products or op in fusible or (_is_view(op) and is_fusible(op)):
+            builder.add(op)
+        else:
+            builder.add_opaque(op)
+    results = [builder.view(value).buffer for value in program.results]
+    return products - products_left_out(builder.nodes, results)
+
+
+def partition(program: Program, taken: Collection[OpDesc]) -> list[OpDesc]:
+    """The program's ops in an order that runs, with those that are `taken` moved into `call` ops.
+
+    A block is as much as can run without a break. Ops that cost nothing, which are the views and
+    the fusible ops without operands, are repeated wherever they are needed.
+    """
+    free = {
+        op.outputs[0]: op for op in program.ops if _is_view(op) or (op in taken and not op.inputs)
+    }
+    roots: dict[Value, Value] = {}
+    for value, op in free.items():
+        if op.inputs:
+            roots[value] = roots.get(op.operands[0], op.operands[0])
+    outside = [v for op in program.ops if op not in taken and not _is_view(op) for v in op.operands]
+    demanded = {roots.get(value, value) for value in (*outside, *program.results)}
+
+    # An op without operands counts as work only where something outside the blocks reads it.
+    ops = [
+        op
+        for op in program.ops
+        if not _is_view(op) and (op not in taken or op.inputs or op.outputs[0] in demanded)
+    ]
+    made_by = {value: position for position, op in enumerate(ops) for value in op.outputs}
+    sources = []
+    for op in ops:
+        read = {roots.get(value, value) for value in op.operands}
+        sources.append(
+            [made_by[v] for v in read if v in made_by and not (op in taken and v in free)]
+        )
+    parts = _parts(ops, sources, taken)
+    part_of = {position: index for index, part in enumerate(parts) for position in part}
+    for position, op in enumerate(ops):
+        if op in taken:
+            read = {roots.get(value, value) for value in op.operands} - free.keys()
+            demanded.update(
+                v for v in read if v in made_by and part_of[made_by[v]] != part_of[position]
+            )
+
+    views = {value: op for value, op in free.items() if op.inputs}
+    ordered: list[OpDesc] = []
+    placed: set[Value] = set()
+    for index in run_order(parts, sources):
+        members = [ops[position] for position in parts[index]]
+        if members[0] not in taken:
+            ordered += [*_chains(members[0].operands, views, placed), members[0]]
+        elif (call := _call(members, free, demanded)).outputs:
+            ordered.append(call)
+    return ordered + _chains(program.results, views, placed)
+
+
+def _is_view(op: OpDesc) -> bool:
+    return op.type in OPS and OPS[op.type].strides is not None
+
+
+def _parts(
+    ops: Sequence[OpDesc], sources: Sequence[Sequence[int]], taken: Collection[OpDesc]
+) -> list[list[int]]:
+    opaque = [op not in taken for op in ops]
+    # Products do not wait, so that those of one region stay together.
+    eager = [op in taken and (OPS[op.type].combine is not None or not is_fusible(op)) for op in ops]
+    phases = assign_phases(sources, opaque, eager)
+    sets: DisjointSets[int] = DisjointSets()
+    for position, found in enumerate(sources):
+        for source in found:
+            if phases[source] == phases[position] and not opaque[source]:
+                sets.join(position, source)
+    # Siblings that read one value may share a loop.
+    first_readers: dict[tuple[int, int], int] = {}
+    for position, found in enumerate(sources):
+        for source in found if not opaque[position] else ():
+            sets.join(position, first_readers.setdefault((phases[position], source), position))
+    return sets.split(range(len(ops)))
+
+
+def _chains(
+    values: Sequence[Value], makers: dict[Value, OpDesc], placed: set[Value]
+) -> list[OpDesc]:
+    """The ops of `makers`, each with at most one operand, that `values` still need."""
+    ops: list[OpDesc] = []
+    for value in values:
+        chain = []
+        while value in makers and value not in placed:
+            placed.add(value)
+            chain.append(makers[value])
+            value = next(iter(makers[value].operands), value)
+        ops += reversed(chain)
+    return ops
+
+
+def _call(members: list[OpDesc], free: dict[Value, OpDesc], demanded: set[Value]) -> OpDesc:
+    block = Block()
+    placed: set[Value] = set()
+    for op in members:
+        if op.outputs[0] in free:
+            block.ops += _chains(op.outputs, free, placed)
+        else:
+            block.ops += [*_chains(op.operands, free, placed), op]
+    own = {value for op in block.ops for value in op.outputs}
+    read = dict.fromkeys(value for op in block.ops for value in op.operands)
+    block.inputs = [value for value in read if value not in own and value.number is None]
+    block.outputs = [value for op in members for value in op.outputs if value in demanded]
+    inputs, outputs = tuple(block.inputs), tuple(block.outputs)
+    return OpDesc("call", inputs, outputs, CallDescriptor("fused"), members[0].source, (block,))

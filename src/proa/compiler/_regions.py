@@ -1,0 +1,227 @@
+"""Finds the regions that run a tile of rows at a time, and decides whether that pays."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from proa.compiler import _costs
+from proa.compiler._from_ops import as_loops
+from proa.compiler._nodes import Map, Matmul, Node, pruned, writers
+from proa.compiler._rows import RowSum, batch_size, by_rows, keeps_rows, row_inputs
+from proa.compiler._stages import DisjointSets, run_order
+from proa.compiler._views import Buffer, View, filled, whole
+from proa.ir import OpDesc
+
+
+@dataclass(eq=False, slots=True)
+class Region(Node):
+    """`forms` are nodes as `by_rows` gives them. Only what is among `outputs` leaves the tiles."""
+
+    rows: int
+    forms: list[Node]
+    # A sum over rows that is only ever added to another is accumulated straight into that one.
+    merged_into: dict[Buffer, Buffer] = field(default_factory=dict)
+
+
+def products_left_out(nodes: Sequence[Node], results: Collection[Buffer]) -> set[OpDesc | None]:
+    """The ops of the products that the kernel library would do better."""
+    nodes = _with_regions(pruned(nodes, results), results, _pays)
+    return {node.op for node in nodes if isinstance(node, Matmul) and not _is_hoisted(node)}
+
+
+def form_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> list[Node]:
+    """Replaces every product, with all that can share its tiles, by a `Region`."""
+    tiled = _merge_sums(_with_regions(nodes, results, lambda region: True), results)
+    return [part for n in tiled for part in (as_loops(n) if isinstance(n, Matmul) else [n])]
+
+
+def _is_hoisted(node: Matmul) -> bool:
+    """Whether the product's op has many rows that are all the same."""
+    assert node.op is not None
+    return node.output.shape[0] == 1 and any(n != 1 for n in node.op.operands[0].shape[:-1])
+
+
+def _pays(region: Region) -> bool:
+    crossing = sum([view.size for view in _fetched(region.forms)])
+    totals = {form.output.buffer for form in region.forms if isinstance(form, RowSum)}
+    crossing += sum([view.size for view in region.outputs if view.buffer not in totals])
+    return _costs.tiled(region.forms, region.rows, crossing) < _costs.untiled(region.forms)
+
+
+def _fetched(forms: Iterable[Node]) -> set[View]:
+    """What the forms read by rows from outside."""
+    own = {form.output.buffer for form in forms}
+    views = [view for form in forms for view in row_inputs(form) if view.strides[0]]
+    return {view.narrowed() for view in views if view.buffer not in own}
+
+
+def _with_regions(
+    nodes: Sequence[Node], results: Collection[Buffer], accept: Callable[[Region], bool]
+) -> Sequence[Node]:
+    batches = {batch_size(node) for node in nodes if _is_seed(node)}  # type: ignore[arg-type]
+    for rows in sorted(batches, reverse=True):
+        nodes = _RegionFinder(nodes, rows).rewrite(results, accept)
+    return nodes
+
+
+def _is_seed(node: Node) -> bool:
+    return isinstance(node, Matmul) and node.output.shape[0] > 1
+
+
+class _RegionFinder:
+    """Works on buffers, since all the nodes that write one have to be in the same region."""
+
+    def __init__(self, nodes: Sequence[Node], rows: int) -> None:
+        self._nodes = nodes
+        self._rows = rows
+        written = writers(nodes)
+        self._positions = {b: written[b][-1] for b in sorted(written, key=lambda b: written[b][-1])}
+        self._writers = {buffer: [nodes[i] for i in written[buffer]] for buffer in self._positions}
+        self._forms: dict[Buffer, list[Node]] = {}  # of the members
+        # What each buffer reads: row by row from a member, and otherwise.
+        self._by_row: dict[Buffer, set[Buffer]] = {}
+        self._other: dict[Buffer, set[Buffer]] = {}
+        self._find_members()
+
+    def _find_members(self) -> None:
+        """The members are joined to a product of this batch by values that keep their rows."""
+        capable: dict[Buffer, list[Node]] = {}
+        for buffer, nodes in self._writers.items():
+            forms = [form for node in nodes if (form := by_rows(node, self._rows))]
+            if len(forms) == len(nodes):
+                capable[buffer] = forms
+
+        def is_by_row(view: View) -> bool:
+            forms = capable.get(view.buffer)
+            return forms is not None and not isinstance(forms[0], RowSum) and keeps_rows(view)
+
+        sets: DisjointSets[Buffer] = DisjointSets()
+        for buffer, forms in capable.items():
+            by_row, other = self._by_row[buffer], self._other[buffer] = set[Buffer](), set[Buffer]()
+            for form in forms:
+                count = len(row_inputs(form))
+                for position, view in enumerate(form.inputs):
+                    (by_row if position < count and is_by_row(view) else other).add(view.buffer)
+            for source in by_row:
+                sets.join(buffer, source)
+        seeds = {sets.find(b) for b in capable if _is_seed(self._writers[b][0])}
+        self._forms = {
+            buffer: forms for buffer, forms in capable.items() if sets.find(buffer) in seeds
+        }
+        for buffer, nodes in self._writers.items():
+            if buffer not in self._forms:
+                self._by_row[buffer] = set()
+                self._other[buffer] = {view.buffer for node in nodes for view in node.inputs}
+
+    def _by_stage(self) -> list[list[Buffer]]:
+        """What needs all the rows of a member comes at least one stage after it."""
+        stages: dict[Buffer, int] = {}
+        for buffer in self._writers:
+            later = [stages[b] + (b in self._forms) for b in self._other[buffer] if b in stages]
+            stages[buffer] = max([*later, *[stages[b] for b in self._by_row[buffer]]], default=0)
+        by_stage: list[list[Buffer]] = [[] for _ in range(max(stages.values()) + 1)]
+        for buffer, stage in stages.items():
+            by_stage[stage].append(buffer)
+        return by_stage
+
+    def rewrite(
+        self, results: Collection[Buffer], accept: Callable[[Region], bool]
+    ) -> Sequence[Node]:
+        if not self._forms:
+            return self._nodes
+        needed = set(results)  # in memory
+        placed: dict[Node, int] = {}
+        for stage in reversed(self._by_stage()):
+            for members in self._components([b for b in stage if b in self._forms], needed):
+                region = self._region(members, needed)
+                if region is not None and accept(region):
+                    placed[region] = self._positions[members[0]]
+                    needed.update([view.buffer for view in region.inputs])
+                else:
+                    self._keep(members, needed, placed)
+            self._keep([b for b in stage if b not in self._forms], needed, placed)
+        nodes = sorted(placed, key=placed.__getitem__)
+        written = writers(nodes)
+        sources = [[i for view in n.inputs for i in written.get(view.buffer, ())] for n in nodes]
+        return [nodes[i] for i in run_order([[i] for i in range(len(nodes))], sources)]
+
+    def _keep(self, buffers: list[Buffer], needed: set[Buffer], placed: dict[Node, int]) -> None:
+        for buffer in reversed(buffers):
+            if buffer in needed:
+                placed.update(dict.fromkeys(self._writers[buffer], self._positions[buffer]))
+                needed |= self._by_row[buffer] | self._other[buffer]
+
+    def _components(self, members: list[Buffer], needed: set[Buffer]) -> list[list[Buffer]]:
+        sets: DisjointSets[Buffer] = DisjointSets()
+        live: set[Buffer] = set()
+        for buffer in reversed(members):
+            if buffer in needed or buffer in live:
+                live.add(buffer)
+                live |= self._by_row[buffer]
+                for source in self._by_row[buffer]:
+                    sets.join(buffer, source)
+        return sets.split([buffer for buffer in members if buffer in live])
+
+    def _region(self, members: list[Buffer], needed: set[Buffer]) -> Region | None:
+        if not any(isinstance(self._writers[buffer][0], Matmul) for buffer in members):
+            return None
+        outputs = tuple([whole(buffer, (buffer.size,)) for buffer in members if buffer in needed])
+        inside = {*members, *self._recomputed(members)}
+        ordered = sorted(inside, key=self._positions.__getitem__)
+        read = {source for buffer in ordered for source in self._by_row[buffer] - inside}
+        read.update([source for buffer in ordered for source in self._other[buffer]])
+        inputs = tuple([whole(buffer, (buffer.size,)) for buffer in read])
+        forms = [form for buffer in ordered for form in self._forms[buffer]]
+        return Region(inputs, outputs, None, self._rows, forms)
+
+    def _recomputed(self, members: list[Buffer]) -> set[Buffer]:
+        """All that `members` need from earlier stages, if repeating it is cheaper than storing."""
+        earlier = {source for buffer in members for source in self._by_row[buffer]} - set(members)
+        budget = _costs.round_trip(sum([buffer.size for buffer in earlier]))
+        pending = list(earlier)
+        while pending:
+            buffer = pending.pop()
+            budget -= sum(map(_costs.arithmetic, self._forms[buffer]))
+            if budget < 0:
+                return set()
+            pending += self._by_row[buffer] - earlier
+            earlier |= self._by_row[buffer]
+        return earlier
+
+
+def _merge_sums(nodes: Sequence[Node], results: Collection[Buffer]) -> list[Node]:
+    """Where a region's sums over rows are terms of one sum, lets the first take in the rest."""
+    totals = {
+        form.output.buffer: (node, len(form.inputs), form.output.shape)
+        for node in nodes
+        if isinstance(node, Region)
+        for form in node.forms
+        if isinstance(form, RowSum)
+    }
+    if not totals:
+        return list(nodes)
+    uses = Counter([view.buffer for node in nodes for view in node.inputs])
+    uses.update(results)
+    sum_of: dict[Buffer, Buffer] = {}  # for a partial sum, the whole one
+    first_terms: dict[object, Buffer] = {}
+    rewritten = []
+    for node in reversed(nodes):
+        if isinstance(node, Map) and node.function == "add" and node.dtype is node.output.dtype:
+            root = sum_of.get(node.output.buffer, node.output.buffer)
+            terms = list(node.inputs)
+            for position, term in enumerate(node.inputs):
+                if uses[term.buffer] > 1 or term.dtype is not node.dtype:
+                    continue
+                if term.buffer in totals:
+                    key = (root, totals[term.buffer], term.buffer.size, *term[1:])
+                    first = first_terms.setdefault(key, term.buffer)
+                    if first is not term.buffer:
+                        totals[first][0].merged_into[term.buffer] = first
+                        terms[position] = filled(term.shape, 0, term.dtype)
+                elif term.is_whole:
+                    sum_of[term.buffer] = root
+            node = replace(node, inputs=tuple(terms))
+        rewritten.append(node)
+    return rewritten[::-1]

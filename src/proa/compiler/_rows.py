@@ -1,0 +1,86 @@
+"""Tells which nodes treat the rows of a batch independently, and puts their rows first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from proa.compiler._body import may_fault
+from proa.compiler._nodes import Map, Matmul, Node, Pointwise, Reduce
+from proa.compiler._views import Counter, View, common_shape
+from proa.rules import dtypes
+
+MAX_FEATURES = 4096  # of one value; a tile of anything wider leaves the cache by itself
+_LOPSIDED = 8
+
+
+@dataclass(eq=False, slots=True)
+class Projection(Node):
+    """Each row of the first input times the second, which is the weight."""
+
+
+@dataclass(eq=False, slots=True)
+class RowSum(Node):
+    """The sum over rows of the input, or of the outer products of two inputs."""
+
+
+def batch_size(node: Matmul) -> int:
+    """The extent that looks like the batch: that of the rows, or the one that is summed over."""
+    left = node.inputs[0]
+    return left.shape[1] if _sums_rows(left) else left.shape[0]
+
+
+def _sums_rows(left: View) -> bool:
+    (rows, inner), (row_stride, inner_stride) = left.shape, left.strides
+    if rows == 1 or inner >= _LOPSIDED * rows:
+        return True
+    return rows < _LOPSIDED * inner and (row_stride < inner_stride or inner_stride == 0)
+
+
+def by_rows(node: Node, rows: int) -> Node | None:
+    """`node` with a first axis of `rows` in each of its `row_inputs`, if it can run in tiles."""
+    form: Node | None = None
+    if isinstance(node, Pointwise):
+        form = _pointwise_by_rows(node, rows)
+    elif isinstance(node, Matmul) and batch_size(node) == rows:
+        left, right = node.inputs
+        if _sums_rows(left):
+            form = RowSum((left.permuted((1, 0)), right), node.outputs, node.op)
+        else:
+            form = Projection(node.inputs, node.outputs, node.op)
+    if form is None or any(v.size > rows * MAX_FEATURES for v in (*row_inputs(form), form.output)):
+        return None
+    if any(isinstance(view.buffer, Counter) and view.strides[0] for view in row_inputs(form)):
+        return None
+    return form
+
+
+def row_inputs(form: Node) -> tuple[View, ...]:
+    return form.inputs[:1] if isinstance(form, Projection) else form.inputs
+
+
+def keeps_rows(view: View) -> bool:
+    """Whether row i of the view lies within the i-th of as many equal parts of its buffer."""
+    rows, features = view.shape[0], view.strides[0]
+    reach = sum([(n - 1) * s for n, s in zip(view.shape[1:], view.strides[1:], strict=True)])
+    return rows * features == view.buffer.size and view.offset + reach < features
+
+
+def _pointwise_by_rows(node: Pointwise, rows: int) -> Node | None:
+    size, breaks = node.output.size, node.breaks
+    features, rest = divmod(size, rows)
+    if rest or max(breaks, default=1) > features:
+        return None
+    # The rows that pad the last tile hold anything, and must not raise an error.
+    if isinstance(node, Map) and may_fault(node.function, node.dtype):
+        return None
+    inner = common_shape(features, breaks - {features})
+    if inner is None:
+        return None
+    inputs = tuple([view.refactored((rows, *inner)) for view in node.inputs])
+    output = node.output.refactored((rows, *inner))
+    if keeps_rows(output):
+        return replace(node, inputs=inputs, outputs=(output,))
+    sums = isinstance(node, Reduce) and node.combine == "add" and output.strides[0] == 0
+    if sums and output.dtype in (dtypes.float32, dtypes.float64):
+        return RowSum(inputs, (output,), node.op)
+    return None
