@@ -62,7 +62,10 @@ class Pass {
     for (auto at = order.rbegin(); at != order.rend(); ++at) {
       Task& task = tasks_[*at];
       if (task.grads.empty()) continue;
-      for (const auto& [input, output] : task.captures) results[input] = task.grads[output];
+      for (const auto& [input, output] : task.captures) {
+        if (task.node) task.node->check_target(output, task.grads);
+        results[input] = task.grads[output];
+      }
       if (task.runs) run_node(task, options.retain_graph);
       task.grads.clear();
     }

@@ -28,6 +28,8 @@ class DyGradNode {
   // output that no gradient reached has a null in `grads`.
   virtual void backward(std::span<const Tensor> grads, std::span<const bool> wanted,
                         std::span<Tensor> results) = 0;
+  // Throws where a gradient by `output` would miss what passes through it inside this node.
+  virtual void check_target(uint32_t /*output*/, std::span<const Tensor> /*grads*/) {}
   // Shows the garbage collector every Python object that the node holds.
   virtual int traverse(visitproc visit, void* arg);
 

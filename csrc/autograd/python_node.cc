@@ -9,13 +9,12 @@ namespace {
 
 class PythonNode final : public DyGradNode {
  public:
-  PythonNode(std::string name, Ref backward)
-      : name_(std::move(name)), backward_(std::move(backward)) {}
+  PythonNode(std::string name, Ref callee) : name_(std::move(name)), callee_(std::move(callee)) {}
 
   const char* name() const override { return name_.c_str(); }
 
   int traverse(visitproc visit, void* arg) override {
-    Py_VISIT(backward_.get());
+    Py_VISIT(callee_.get());
     return DyGradNode::traverse(visit, arg);
   }
 
@@ -24,8 +23,8 @@ class PythonNode final : public DyGradNode {
     const Ref kept = Ref::take(to_python(saved(0, saved_count())));
     const Ref given = Ref::take(to_python(grads));
     const Ref flags = Ref::take(to_python(Dims(wanted.begin(), wanted.end())));
-    const Ref answer = Ref::take(PyObject_CallFunctionObjArgs(backward_.get(), kept.get(),
-                                                              given.get(), flags.get(), nullptr));
+    const Ref answer = Ref::take(PyObject_CallMethod(callee_.get(), "backward", "OOO", kept.get(),
+                                                     given.get(), flags.get()));
     const Ref items = Ref::take(PySequence_Tuple(answer.get()));
     if (static_cast<size_t>(PyTuple_GET_SIZE(items.get())) != results.size()) {
       fail(ErrorKind::RuntimeError, name_, " must give ", results.size(), " gradients");
@@ -35,16 +34,21 @@ class PythonNode final : public DyGradNode {
     }
   }
 
+  void check_target(uint32_t output, std::span<const Tensor> grads) override {
+    const Ref given = Ref::take(to_python(grads));
+    Ref::take(PyObject_CallMethod(callee_.get(), "check_target", "IO", output, given.get()));
+  }
+
  private:
   std::string name_;
-  Ref backward_;
+  Ref callee_;
 };
 
 }  // namespace
 
-void attach_python_node(std::string name, Ref backward, const Tensors& inputs, const Tensors& saved,
+void attach_python_node(std::string name, Ref callee, const Tensors& inputs, const Tensors& saved,
                         const Tensors& outputs) {
-  const NewNode node(new PythonNode(std::move(name), std::move(backward)));
+  const NewNode node(new PythonNode(std::move(name), std::move(callee)));
   for (const Tensor& input : inputs) node->add_input(input);
   for (const Tensor& tensor : saved) node->save(tensor, "input");
   for (const Tensor& output : outputs) node->add_output(output);

@@ -7,9 +7,9 @@
 
 namespace proa {
 
-// Makes one node the history of the fresh tensors `outputs`. It calls
-// backward(saved, grads, wanted), which gives a gradient or None for each input.
-void attach_python_node(std::string name, Ref backward, const Tensors& inputs, const Tensors& saved,
+// Makes one node the history of the fresh tensors `outputs`. `callee` has the methods
+// backward(saved, grads, wanted), which gives a gradient or None for each input, and check_target.
+void attach_python_node(std::string name, Ref callee, const Tensors& inputs, const Tensors& saved,
                         const Tensors& outputs);
 
 }  // namespace proa

@@ -1,4 +1,6 @@
 // The extension module `proa._C`. Its functions are private; src/proa/_C.pyi describes them.
+#include "runtime/module.h"
+
 #include <algorithm>
 
 #include "autograd/engine.h"
@@ -11,8 +13,8 @@
 #include "python/entry.h"
 #include "python/errors.h"
 #include "python/recorder.h"
+#include "python/signature.h"
 #include "python/tensor_type.h"
-#include "runtime/module.h"
 
 namespace proa {
 namespace {
@@ -92,6 +94,7 @@ std::vector<PyMethodDef> recorder_functions() {
                   [](Arguments a) {
                     return or_none(exchange_recorder(a[0] == Py_None ? Ref() : Ref::borrow(a[0])));
                   }),
+      function<2>("signature", [](Arguments a) { return signature(a[0], a[1]).release(); }),
       function<1>("recorder_for", [](Arguments a) { return or_none(recorder_for({a, 1})); }),
       function<3>("symbolic_tensor",
                   [](Arguments a) {

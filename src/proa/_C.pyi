@@ -85,7 +85,7 @@ def backward(
 def depends_on(output: Tensor, input: Tensor, /) -> bool: ...
 def attach_node(
     name: str,
-    backward: Callable[[Any, Any, Any], Sequence[Tensor | None]],
+    callee: object,
     inputs: Sequence[Tensor],
     saved: Sequence[Tensor],
     outputs: Sequence[Tensor],
@@ -95,6 +95,7 @@ def exchange_recorder(recorder: Recorder | None, /) -> Recorder | None: ...
 def recorder_for(argument: object, /) -> Recorder | None:
     """The active recorder, or else that of a symbolic tensor, alone or in a list."""
 
+def signature(tensors: Sequence[Tensor | None], written: bytes | None, /) -> bytes: ...
 def symbolic_tensor(symbol: Any, ndim: int, dtype: DType, /) -> Tensor:
     """`symbol` has the attributes `shape` and `recorder`."""
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from proa import _C
 from proa._C import Tensor
 from proa._errors import DTypeError
+from proa._size import OpenSize
 from proa.rules import dtypes
 
 if TYPE_CHECKING:
@@ -62,8 +63,10 @@ def _announce(tensor: Tensor, shared: bool) -> Tensor:
     return recorder.import_data(tensor, shared) if recorder else tensor
 
 
-def as_operand(other: object) -> Tensor | None:
+def as_operand(other: object) -> Tensor | OpenSize | None:
     """What the core's operators make of an operand that is neither a tensor nor a number."""
+    if isinstance(other, OpenSize):
+        return other
     np = sys.modules.get("numpy")
     return from_numpy(other) if np and isinstance(other, np.ndarray) else None
 

@@ -24,3 +24,9 @@ class Size(tuple[int, ...]):
 
     def __repr__(self) -> str:
         return f"proa.Size({list(self)})"
+
+
+class OpenSize:
+    """The base of sizes that are symbols. Ops take one wherever they take an int."""
+
+    __slots__ = ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -117,11 +117,17 @@ class Program(Block):
     """A block with constants and effects.
 
     `write_backs` maps an input to the value that the caller's tensor holds after a run. Every op
-    reads the inputs as they were before the run.
+    reads the inputs as they were before the run. `defaults` gives the tensor of an input that the
+    caller need not feed, such as a parameter that was captured.
     """
 
     constants: dict[Value, Tensor] = field(default_factory=dict)
     write_backs: dict[Value, Value] = field(default_factory=dict)
+    defaults: dict[Value, Callable[[], Tensor]] = field(default_factory=dict)
+
+    def runnable(self) -> Program:
+        """What the runtime loads. A program that is still being built has to choose its outputs."""
+        return self
 
     @property
     def results(self) -> list[Value]:

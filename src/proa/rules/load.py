@@ -12,8 +12,8 @@ import yaml
 
 from proa.rules import lower
 from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError
-from proa.rules.types import Type
 from proa.rules.syntax import Text, names_in, parse_arguments, parse_body, parse_helpers
+from proa.rules.types import Type
 
 RULE_FOLDER = Path(__file__).parent / "ops"
 

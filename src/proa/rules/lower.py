@@ -12,8 +12,8 @@ from typing import NoReturn
 
 from proa.rules import dtypes
 from proa.rules.schema import Argument, Formula, RuleBook, RuleError
-from proa.rules.types import Type
 from proa.rules.syntax import Text, line_of, parse_arguments
+from proa.rules.types import Type
 
 _OPERATOR_OF: dict[type[ast.AST], str] = {
     ast.Add: "add",

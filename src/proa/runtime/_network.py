@@ -30,7 +30,7 @@ def load(program: Program, backends: Sequence[str | Backend] = ("jit", "cpu")) -
     """Readies `program` to run. Each op goes to the first of `backends` that takes it."""
     if not isinstance(program, Program):
         raise TypeError(f"load: expected a Program, but got a {type(program).__name__}")
-    return Network(program, _resolve(backends))
+    return Network(program.runnable(), resolve_backends(backends))
 
 
 class Network:
@@ -43,6 +43,11 @@ class Network:
     def __init__(self, program: Program, backends: Sequence[Backend]) -> None:
         self.input_names = _names(program.inputs, "input")
         self.output_names = _names(program.outputs, "output")
+        self._defaults = {
+            name: program.defaults[value]
+            for name, value in zip(self.input_names, program.inputs, strict=True)
+            if value in program.defaults
+        }
         self._assigner = Assigner(backends)
         with _debug.timed(f"prepared a program of {len(program.ops)} ops"), paused():
             program = simplify(expand_gradients(program))
@@ -83,8 +88,9 @@ class Network:
         """The outputs by name, given a tensor, NumPy array or nested list for each input's name."""
         if not isinstance(feed, Mapping):
             raise TypeError(f"run: the feed must map names to data, but is a {type(feed).__name__}")
+        feed = {name: read() for name, read in self._defaults.items()} | dict(feed)
         if feed.keys() != set(self.input_names):
-            raise ValueError(_wrong_names(feed, self.input_names))
+            raise ValueError(wrong_names(feed, self.input_names))
         inputs = []
         for name, value in zip(self.input_names, self.program.inputs, strict=True):
             inputs.append(as_tensor(f"input {name!r}", feed[name], value.dtype))
@@ -148,7 +154,7 @@ class Network:
         return plan
 
 
-def _resolve(backends: Sequence[str | Backend]) -> list[Backend]:
+def resolve_backends(backends: Sequence[str | Backend]) -> list[Backend]:
     if isinstance(backends, str) or not isinstance(backends, Sequence):
         raise TypeError(f"backends must be a list of names such as ('cpu',), but is {backends!r}")
     if not backends:
@@ -178,7 +184,7 @@ def _names(values: Sequence[Value], prefix: str) -> tuple[str, ...]:
     return tuple(v.name if v.name in own else numbered(i) for i, v in enumerate(values))
 
 
-def _wrong_names(feed: Mapping[str, object], names: Sequence[str]) -> str:
+def wrong_names(feed: Mapping[str, object], names: Sequence[str]) -> str:
     causes = [f"input {name!r} is not fed" for name in names if name not in feed]
     causes += [f"there is no input {name!r}" for name in feed if name not in names]
     return f"{'; '.join(causes)} (the inputs are {list(names)})"

@@ -6,7 +6,17 @@ Gradients are expanded first: they follow the identity of values, which `simplif
 from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
 from proa.transforms._products import vjp_program
+from proa.transforms._rehearsal import Rehearsal
+from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
 from proa.transforms._specialize import specialize
 
-__all__ = ["decompose", "expand_gradients", "simplify", "specialize", "vjp_program"]
+__all__ = [
+    "Rehearsal",
+    "decompose",
+    "expand_gradients",
+    "simplify",
+    "specialize",
+    "vjp_program",
+    "without_dead_code",
+]

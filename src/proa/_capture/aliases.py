@@ -1,0 +1,172 @@
+"""Views and in-place writes as pure ops.
+
+The tensors on one piece of memory form a tree, in which each child is a view of its parent. A write
+climbs to the root through each view's `inverse`; a view that is read afterwards is taken afresh.
+Everything here emits into the current builder.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from proa import ir
+from proa._capture.source import CaptureError
+from proa.ir import OPS, BaseDescriptor, Shape, Value, ops
+from proa.ir import descriptors as described
+
+Strides = tuple[int, ...]
+
+# Strides only decide whether a reshape copies, so any typical size will do for a symbol.
+_SAMPLE_SIZES: dict[str, int] = defaultdict(lambda: 5040)
+
+
+@dataclass(eq=False)
+class Memory:
+    version: int = 0
+    on_write: Callable[[bool], None] | None = None  # told whether the write has a history
+
+
+class Alias:
+    """One tensor's place in the tree."""
+
+    def __init__(
+        self,
+        value: Value,
+        strides: Strides | None = None,
+        parent: Alias | None = None,
+        view: BaseDescriptor | None = None,
+        tracked: bool = False,
+    ) -> None:
+        self.strides = _sample(ir.contiguous_strides(value.shape)) if strides is None else strides
+        self.parent = parent
+        self.view = view
+        self.tracked = tracked  # whether gradients pass from here to the parent
+        self.memory: Memory = parent.memory if parent else Memory()
+        # What a gradient "by this tensor" is taken by. Writes outside autograd leave it alone.
+        self.origin = value
+        self._value = value
+        self._version = self.memory.version
+
+    @property
+    def type(self) -> ir.TensorType:
+        return self._value.type
+
+    def lineage(self) -> Iterator[Alias]:
+        """This alias, its parent, and so on to the root."""
+        alias: Alias | None = self
+        while alias:
+            yield alias
+            alias = alias.parent
+
+    def base(self) -> Alias:
+        """The furthest ancestor that gradients reach."""
+        return next(alias for alias in self.lineage() if not alias.tracked)
+
+    def read(self) -> Value:
+        stale = []
+        for alias in self.lineage():
+            if alias._version == self.memory.version:
+                break
+            stale.append(alias)
+        for alias in reversed(stale):
+            assert alias.parent and alias.view
+            (value,) = ir.make((alias.parent._value,), alias.view)
+            alias._hold(value, alias.tracked)
+        return self._value
+
+    def set_history(self, value: Value, origin: Value) -> None:
+        """Gives the same elements another history, and cuts this alias off from its parent's."""
+        self._value, self.origin, self.tracked = value, origin, False
+        self._version = self.memory.version
+
+    def write(self, value: Value, tracked: bool) -> None:
+        """`value` has this alias's type. Unless `tracked`, every history stays as it is."""
+        written = []
+        for alias in self.lineage():
+            written.append((alias, value, tracked))
+            if alias.parent and alias.view:
+                tracked = tracked and alias.tracked
+                value = _write_through(alias.parent.read(), alias.view, value)
+        self.memory.version += 1
+        for alias, value, tracked in written:
+            # A tracked view is left stale: its later uses must lead back through its base.
+            if not alias.tracked:
+                alias._hold(value, tracked)
+        if self.memory.on_write:
+            self.memory.on_write(tracked and value.requires_grad)
+
+    def overlay(self, value: Value) -> None:
+        """Takes in, at a root, what was written to the same memory through another tensor."""
+        self.memory.version += 1
+        self._hold(value, False)
+
+    def _hold(self, value: Value, own_history: bool) -> None:
+        if own_history:
+            self.origin = value
+        else:
+            value = ops.detach(value)
+            if self._value.requires_grad:
+                value = ops.reattach(value, self._value)
+        self._value, self._version = value, self.memory.version
+
+    def overlaps_itself(self) -> bool:
+        sizes = _sample(self.type.shape)
+        return 0 not in sizes and any(
+            stride == 0 and size > 1 for stride, size in zip(self.strides, sizes, strict=True)
+        )
+
+    def viewed(self, view: BaseDescriptor, tracked: bool) -> Alias:
+        """The result of a primitive view op: a child, or a new root where eager mode would copy."""
+        source = self.read()
+        tracked = tracked and view.op_type != "detach"
+        if not tracked and view.op_type != "detach":
+            source = ops.detach(source)
+        (value,) = ir.make((source,), view)
+        strides = _strides_of(view, source, self.strides)
+        if len(strides) != value.ndim:
+            return Alias(value)
+        return Alias(value, strides, self, view, tracked)
+
+
+def primitive_views(view: BaseDescriptor, source: Value) -> list[BaseDescriptor]:
+    """The chain of primitive views that a view op stands for."""
+    if OPS[view.op_type].is_primitive:
+        return [view]
+    with ir.Builder(ir.Block()) as scratch:
+        ir.emit_composite((source,), view)
+    return [
+        part for op in scratch.block.ops for part in primitive_views(op.descriptor, op.operands[0])
+    ]
+
+
+def _write_through(parent: Value, view: BaseDescriptor, value: Value) -> Value:
+    repeats = math.prod(_sample(value.shape)) > math.prod(_sample(parent.shape))
+    if repeats and isinstance(view, described.ExpandDescriptor):
+        raise CaptureError.at("a write through a part of an expanded tensor cannot be captured")
+    info = OPS[view.op_type]
+    assert info.inverse is not None
+    return info.inverse(*info.bind((parent,), view), value)
+
+
+def _sample(shape: Shape) -> Strides:
+    return tuple([ir.evaluate(size, _SAMPLE_SIZES) for size in shape])
+
+
+def _strides_of(view: BaseDescriptor, source: Value, strides: Strides) -> Strides:
+    def sampled(argument: Any) -> Any:
+        if isinstance(argument, Value):
+            return Value(_sample(argument.shape), argument.dtype)
+        return _sample(argument) if isinstance(argument, tuple) else _sample((argument,))[0]
+
+    info = OPS[view.op_type]
+    assert info.strides is not None
+    arguments = [sampled(argument) for argument in info.bind((source,), view)]
+    if isinstance(view, described.ReshapeDescriptor):
+        shape = arguments[1]
+        if math.prod(shape) != math.prod(arguments[0].shape):  # the sample sizes do not fit it
+            return _sample(ir.contiguous_strides(shape))
+    return _sample(info.strides(*arguments, strides))

@@ -1,0 +1,166 @@
+"""Autograd under a recorder: `grad` ops, `requires_grad` and `.grad`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
+from proa import _C, ir
+from proa._C import Tensor
+from proa._capture.source import CaptureError
+from proa._capture.state import State
+from proa._capture.tensors import External, Traced
+from proa._errors import DTypeError, ShapeError
+from proa.ir import SourceLine, Value, ops
+
+
+def freed_graph_error(op_type: str) -> RuntimeError:
+    return RuntimeError(
+        f"the graph through {op_type} was freed by an earlier backward pass, so it cannot be"
+        " differentiated a second time; pass retain_graph=True to the earlier one"
+    )
+
+
+def outside_history_error(where: SourceLine | None) -> CaptureError:
+    return CaptureError.at(
+        "this gradient would have to pass through ops that ran before the function was called;"
+        " compute that input inside the function, or detach it",
+        where,
+    )
+
+
+def origins(state: State) -> list[Value]:
+    """Every value at which gradients leave the program."""
+    outside = [external.origin for external in state.real_tensors() if external.origin]
+    return list(dict.fromkeys([*state.leaves, *outside]))
+
+
+def differentiate(
+    state: State,
+    outputs: Sequence[Value],
+    seeds: Sequence[Value],
+    inputs: Sequence[Traced] | None,
+    retain_graph: bool,
+    create_graph: bool,
+) -> dict[Traced, Value]:
+    """Records a `grad` op. Gives the gradient of each input, or leaf, that the outputs reach."""
+    _check_outside_histories(state, outputs, inputs)
+    if inputs is None:
+        targets = {x: leaf for leaf, x in state.leaves.items() if x.alias.read().requires_grad}
+    else:
+        targets = {x: x.alias.origin for x in inputs if x.alias.read()}
+    reached = _reached(state, outputs, list(targets.values()))
+    targets = {traced: value for traced, value in targets.items() if value in reached}
+    by = list(targets.values())
+    if freed := state.rehearsal.freed_op(outputs, by):
+        raise freed_graph_error(freed)
+    if not by:
+        return {}
+    results = ir.emit(
+        (*outputs, *seeds, *by), ir.GradDescriptor(len(outputs)), [x.type for x in by]
+    )
+    if create_graph:
+        masks = state.rehearsal.dependencies(results, origins(state))
+        for result, mask in zip(results, masks, strict=True):
+            result.requires_grad = mask != 0
+    else:
+        results = tuple(map(ops.detach, results))
+    if not retain_graph:
+        state.rehearsal.free(outputs, by)
+    return dict(zip(targets, results, strict=True))
+
+
+def _reached(state: State, outputs: Sequence[Value], targets: list[Value]) -> set[Value]:
+    mask = reduce(or_, state.rehearsal.dependencies(outputs, targets))
+    return {target for bit, target in enumerate(targets) if mask >> bit & 1}
+
+
+def _check_outside_histories(
+    state: State, outputs: Sequence[Value], inputs: Sequence[Traced] | None
+) -> None:
+    """A gradient that reaches an input with a history must have nowhere further to go."""
+    computed = {x.origin: x for x in state.real_tensors() if x.origin and not x.was_leaf}
+    for value in _reached(state, outputs, list(computed)) if computed else ():
+        if inputs is None:
+            raise outside_history_error(state.builder.source)
+        for target in (traced.external for traced in inputs):
+            if target and target is not computed[value]:
+                _require_unrelated(state, computed[value], target)
+
+
+def _require_unrelated(state: State, computed: External, target: External) -> None:
+    if _C.depends_on(computed.tensor, target.tensor):
+        raise outside_history_error(state.builder.source)
+    state.unrelated.setdefault((computed.slot, target.slot), state.builder.source)
+
+
+def is_leaf(traced: Traced) -> bool:
+    return not traced.alias.read().requires_grad or traced.alias.origin is traced.leaf
+
+
+def set_requires_grad(state: State, traced: Traced, wanted: bool) -> None:
+    value = traced.alias.read()
+    if wanted == value.requires_grad:
+        return
+    if not is_leaf(traced):
+        raise RuntimeError("only a leaf's flag can be changed; use detach() instead")
+    if not value.dtype.is_floating_point:
+        raise DTypeError(f"a {value.dtype} tensor cannot require grad")
+    plain = ops.detach(value)
+    if not wanted:
+        traced.alias.set_history(plain, plain)
+        return
+    if traced.leaf is None:
+        traced.leaf = plain
+        if external := traced.external:
+            # An input of its own, so that the uses before this point carry no gradient.
+            name = f"{external.value.name}_tracked"
+            traced.leaf = external.origin = state.new_input(value.type, external.slot, name)
+        traced.leaf.requires_grad = True
+        state.leaves[traced.leaf] = traced
+    if traced.external and value is traced.external.value:
+        traced.alias.set_history(traced.leaf, traced.leaf)
+    else:
+        tracked = plain if traced.leaf is plain else ops.reattach(plain, traced.leaf)
+        traced.alias.set_history(tracked, traced.leaf)
+    traced.base = None
+
+
+def get_grad(state: State, traced: Traced) -> Tensor | None:
+    external = traced.external
+    if external and not external.grad_known:
+        # What the tensor's `grad` holds when a run starts, even None, is part of that run's input.
+        external.grad_known = True
+        slot = state.slots.add(None)
+        state.slots.grads[slot] = external.slot
+        if (grad := external.tensor.grad) is not None:
+            traced.grad = state.external(grad, slot, f"{external.value.name}_grad").as_tensor()
+    return traced.grad
+
+
+def set_grad(state: State, traced: Traced, grad: object) -> None:
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"a gradient must be a Tensor, not {type(grad).__name__}")
+        given, own = state.traced(grad).alias.type, traced.alias.type
+        if given.dtype is not own.dtype or not ir.may_equal(given.shape, own.shape):
+            raise (ShapeError if given.dtype is own.dtype else DTypeError)(
+                f"a {given.dtype} gradient of shape {given.shape} does not fit a {own.dtype} tensor"
+                f" of shape {own.shape}"
+            )
+    traced.grad = grad
+    if traced.external:
+        traced.external.grad_known = traced.external.grad_assigned = True
+
+
+def accumulate(state: State, traced: Traced, gradient: Value, create_graph: bool) -> None:
+    earlier = get_grad(state, traced)
+    if earlier is None:
+        return set_grad(state, traced, state.new_tensor(gradient))
+    alias = state.traced(earlier).alias
+    total = ops.add(alias.read(), gradient)
+    if create_graph or total.requires_grad:
+        set_grad(state, traced, state.new_tensor(total if create_graph else ops.detach(total)))
+    else:
+        alias.write(total, tracked=False)

@@ -1,0 +1,225 @@
+"""The `Recorder` behind `static` and `compile`: it sends each op to its OpMaker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from proa import _C
+from proa._C import Tensor
+from proa._capture import gradients
+from proa._capture.aliases import Alias, primitive_views
+from proa._capture.arguments import as_operand, converted
+from proa._capture.source import CaptureError, user_line
+from proa._capture.state import State
+from proa._capture.tensors import Traced
+from proa.ir import OPS, OpInfo, Program, SourceLine, Value, ops
+from proa.ir import descriptors as described
+from proa.rules.dtypes import float64
+
+T = TypeVar("T")
+
+
+class SymbolicNode:
+    """The `grad_fn` of a symbolic tensor."""
+
+    def __init__(self, op_type: str) -> None:
+        self._op_type = op_type
+
+    def name(self) -> str:
+        return self._op_type
+
+
+class ProgramRecorder:
+    def __init__(self, program: Program) -> None:
+        self.state = State(self, program)
+        self.settings: list[tuple[Callable[[], Any], Any, SourceLine | None]] = []
+
+    def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        with self.state.operation(name):
+            if name == "copy_":
+                return self._copy(*arguments)
+            info = OPS.get(name) or OPS[name.removesuffix("_")]
+            if info.kind == "view" and isinstance(arguments[0], Tensor):
+                return self._view(info, arguments)
+            results = info.make(*_full_precision(converted(info, arguments, self._operand)))
+            if name != info.name:
+                return self._write_result(arguments[0], results)
+            if isinstance(results, tuple):
+                return tuple(map(self.state.new_tensor, results))
+            return self.state.new_tensor(results)
+
+    def _operand(self, tensor: Tensor) -> Value:
+        value = self.state.traced(tensor).alias.read()
+        return ops.detach(value) if value.requires_grad and not _C.is_grad_enabled() else value
+
+    def _view(self, info: OpInfo, arguments: tuple[Any, ...]) -> Tensor:
+        source = self.state.traced(arguments[0])
+        view, _ = info.infer(*converted(info, arguments, lambda _: source.alias.read()))
+        alias = source.alias
+        for part in primitive_views(view, alias.read()):
+            alias = alias.viewed(part, _C.is_grad_enabled())
+        is_view = alias.memory is source.alias.memory and info.name != "detach"
+        base = (arguments[0] if source.base is None else source.base) if is_view else None
+        return Traced(self, alias, base).as_tensor()
+
+    def _copy(self, target: Tensor, source: object) -> Tensor:
+        old = self._target(target).alias.read()
+        value = as_operand(source, "src", self._operand)
+        ops.check_expands(value.shape, old.shape)
+        value = ops.expand(ops.cast(value, old.dtype), old.shape)
+        if old.requires_grad and _C.is_grad_enabled():
+            # The old elements stay in the graph with a gradient of zero, as in eager mode.
+            value = ops.where(True, value, old)
+        return self._write(target, value)
+
+    def _write_result(self, target: Tensor, value: Value) -> Tensor:
+        old = self._target(target).alias.read()
+        ops.check_in_place(old, value.shape, value.dtype)
+        value = ops.cast_to(value, old.dtype)
+        return self._write(
+            target, value if value.shape == old.shape else ops.reshape(value, old.shape)
+        )
+
+    def _target(self, target: object) -> Traced:
+        if not isinstance(target, Tensor):
+            raise TypeError(f"input must be a Tensor, not {type(target).__name__}")
+        return self.state.traced(target)
+
+    def _write(self, target: Tensor, value: Value) -> Tensor:
+        traced = self.state.traced(target)
+        alias, tracked = traced.alias, _C.is_grad_enabled()
+        if alias.overlaps_itself():
+            raise RuntimeError(
+                f"several elements of the tensor of shape {alias.type.shape} share one place in"
+                " memory, as after expand; clone it before writing to it"
+            )
+        if tracked:
+            self._check_tracked_write(traced, value)
+        alias.write(value, tracked)
+        return target
+
+    def _check_tracked_write(self, traced: Traced, value: Value) -> None:
+        base = traced.alias.base()
+        if base.read().requires_grad and base.origin in self.state.leaves:
+            raise RuntimeError(
+                f"{'a leaf' if base is traced.alias else 'a view of a leaf'} tensor that requires"
+                " grad cannot be modified in place, except under no_grad()"
+            )
+        taken_without_grad = traced.base is not None and base.parent and not _is_detached(base)
+        if taken_without_grad and (value.requires_grad or self._operand(traced.base).requires_grad):
+            raise RuntimeError(
+                "a view that was taken under no_grad() cannot be modified in place outside it"
+            )
+
+    def record_grad(
+        self,
+        outputs: Sequence[Tensor],
+        seeds: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        retain_graph: bool,
+        create_graph: bool,
+        accumulate: bool,
+    ) -> Sequence[Tensor | None]:
+        state = self.state
+        with state.operation("backward" if accumulate else "grad"):
+            values, weights = (
+                [state.traced(x).alias.read() for x in xs] for xs in (outputs, seeds)
+            )
+            targets = [state.traced(tensor) for tensor in inputs]
+            found = gradients.differentiate(
+                state, values, weights, targets or None, retain_graph, create_graph
+            )
+            if not accumulate:
+                results = {traced: state.new_tensor(value) for traced, value in found.items()}
+                return [results.get(target) for target in targets]
+            for traced, gradient in found.items():
+                gradients.accumulate(state, traced, gradient, create_graph)
+            return ()
+
+    def get_attribute(self, tensor: Tensor, name: str) -> Any:
+        with self.state.operation(name):
+            traced = self.state.traced(tensor)
+            match name:
+                case "grad":
+                    return gradients.get_grad(self.state, traced)
+                case "requires_grad":
+                    return traced.alias.read().requires_grad
+                case "is_leaf":
+                    return gradients.is_leaf(traced)
+                case "grad_fn":
+                    producer = traced.alias.origin.producer
+                    node = SymbolicNode(producer.type if producer else "input")
+                    return None if gradients.is_leaf(traced) else node
+                case "data":
+                    return Traced(self, _detached(traced.alias)).as_tensor()
+                case "_base":
+                    return traced.base
+            return traced.alias.strides
+
+    def set_attribute(self, tensor: Tensor, name: str, value: Any) -> None:
+        with self.state.operation(name):
+            traced = self.state.traced(tensor)
+            if name == "grad":
+                gradients.set_grad(self.state, traced, value)
+            elif name == "requires_grad":
+                gradients.set_requires_grad(self.state, traced, bool(value))
+            else:
+                self._rebind(traced, self._target(value))
+
+    def _rebind(self, traced: Traced, data: Traced) -> None:
+        if data.alias.type != traced.alias.type:
+            raise CaptureError.at("assigning `data` of another shape or dtype cannot be captured")
+        old = traced.alias.read()
+        alias = _detached(data.alias)
+        if old.requires_grad:
+            alias.set_history(ops.reattach(alias.read(), old), traced.alias.origin)
+        traced.alias, traced.base = alias, None
+
+    def read(self, tensor: Tensor, purpose: str) -> Tensor:
+        with self.state.operation(purpose):
+            raise CaptureError.at(
+                f"{purpose} needs a tensor's values, which are not known while a program is being"
+                " recorded; keep computing with tensors (`where` replaces an `if`), and read the"
+                " results outside"
+            )
+
+    def import_data(self, tensor: Tensor, shared: bool) -> Tensor:
+        with self.state.operation("tensor"):
+            if not shared:
+                return self.state.new_tensor(self.state.constant(tensor))
+            self.state.mark_read_only(tensor)
+            return tensor
+
+    def scalar(self, read: Callable[[], Any]) -> Tensor:
+        if isinstance(read(), Tensor):
+            tensor: Tensor = self.constant(read)
+            return tensor
+        with self.state.operation("scalar"):
+            return self.state.number(read)
+
+    def constant(self, read: Callable[[], T]) -> T:
+        value = read()
+        self.settings.append((read, value, user_line()))
+        return value
+
+    def end_step(self) -> None:
+        """A whole capture has no steps to cut between."""
+
+
+def _full_precision(arguments: list[Any]) -> list[Any]:
+    """Arithmetic among fed numbers alone is Python's, in float64, and not in the default dtype."""
+    operands = [argument for argument in arguments if isinstance(argument, Value)]
+    if not all(x.weak for x in operands) or all(x.number is not None for x in operands):
+        return arguments
+    return [
+        ops.cast(x, float64) if isinstance(x, Value) and x.number is None else x for x in arguments
+    ]
+
+
+def _detached(alias: Alias) -> Alias:
+    return alias.viewed(described.DetachDescriptor(), tracked=False)
+
+
+def _is_detached(alias: Alias) -> bool:
+    return isinstance(alias.view, described.DetachDescriptor) or alias.origin.requires_grad

@@ -1,0 +1,83 @@
+"""Symbolic sizes as the user's code meets them, in `Tensor.shape`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from proa._size import OpenSize
+from proa.ir import Size, SymbolicSize, may_equal
+
+
+def _arithmetic(function: Callable[[Any, Any], Size], reflected: bool = False) -> Any:
+    def method(self: SymInt, other: object) -> Any:
+        if isinstance(other, float):
+            self.refuse(f"combined with the float {other}")
+        if not isinstance(other, int | SymInt):
+            return NotImplemented
+        operands = (self.size, unwrapped(other))
+        return wrapped(function(*operands[:: -1 if reflected else 1]))
+
+    return method
+
+
+def _comparison(holds: Callable[[Any, Any], bool], fails: Callable[[Any, Any], bool]) -> Any:
+    def method(self: SymInt, other: object) -> Any:
+        if not isinstance(other, int | SymInt):
+            return NotImplemented
+        operands = (self.size, unwrapped(other))
+        if not (holds(*operands) or fails(*operands)):
+            self.refuse(f"compared with {other}")
+        return holds(*operands)
+
+    return method
+
+
+def _differ(a: Size, b: Size) -> bool:
+    return not may_equal(a, b)
+
+
+class SymInt(OpenSize):
+    """A size that is known only when the program runs. What would need its value is an error."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: SymbolicSize) -> None:
+        self.size = size
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __floordiv__ = _arithmetic(operator.floordiv)
+    __rfloordiv__ = _arithmetic(operator.floordiv, True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
+    __eq__, __ne__ = _comparison(operator.eq, _differ), _comparison(_differ, operator.eq)
+    __lt__, __ge__ = _comparison(operator.lt, operator.ge), _comparison(operator.ge, operator.lt)
+    __gt__, __le__ = _comparison(operator.gt, operator.le), _comparison(operator.le, operator.gt)
+
+    def __neg__(self) -> int | SymInt:
+        return wrapped(-self.size)
+
+    def __hash__(self) -> int:
+        return hash(self.size)
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> NoReturn:
+        self.refuse("used as a Python int")
+
+    def __repr__(self) -> str:
+        return repr(self.size)
+
+    def refuse(self, use: str) -> NoReturn:
+        raise TypeError(f"the size {self} is known only at run time, so it cannot be {use}")
+
+
+def wrapped(size: Size) -> int | SymInt:
+    return size if isinstance(size, int) else SymInt(size)
+
+
+def unwrapped(size: int | SymInt) -> Size:
+    return size.size if isinstance(size, SymInt) else size

@@ -1,0 +1,154 @@
+"""The program being recorded, and how tensors map to its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from proa import ir
+from proa._C import Tensor
+from proa._capture.aliases import Alias
+from proa._capture.overlap import propagate, span_of
+from proa._capture.source import CaptureError, user_line
+from proa._capture.tensors import External, Slots, Traced
+from proa._errors import DTypeError, ShapeError
+from proa.autograd._recorder import Recorder, paused
+from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value
+from proa.rules.dtypes import float64
+from proa.transforms import Rehearsal
+
+_ARGUMENT_ERRORS = (ShapeError, DTypeError, ValueError, TypeError, IndexError)
+
+
+class _FlaggingBuilder(ir.Builder):
+    """Marks the values that require grad, as eager mode marks tensors."""
+
+    def add(
+        self,
+        inputs: tuple[Value | None, ...],
+        descriptor: BaseDescriptor,
+        types: Sequence[TensorType],
+        blocks: tuple[Block, ...] = (),
+    ) -> tuple[Value, ...]:
+        outputs = super().add(inputs, descriptor, types, blocks)
+        op = self.block.ops[-1]
+        if any(value.requires_grad for i in ir.gradient_inputs(op) if (value := inputs[i])):
+            for output in outputs:
+                output.requires_grad = output.dtype.is_floating_point
+        return outputs
+
+
+class State:
+    def __init__(self, recorder: Recorder, program: Program) -> None:
+        self.recorder = recorder
+        self.program = program
+        self.builder = _FlaggingBuilder(program)
+        self.rehearsal = Rehearsal()
+        self.slots = Slots()
+        self.input_slots: dict[Value, int] = {}
+        self.externals: dict[int, Traced] = {}  # by the real tensor's id
+        self.leaves: dict[Value, Traced] = {}
+        # (a, b) of slots: an inner gradient by b is whole only while a's history does not reach b.
+        self.unrelated: dict[tuple[int, int], SourceLine | None] = {}
+        self.is_closed = False
+        self._read_only: set[int] = set()
+
+    @contextmanager
+    def operation(self, name: str) -> Iterator[None]:
+        """Ops emitted inside belong to the user's current line, and errors name the operation."""
+        if self.is_closed:
+            raise RuntimeError(
+                f"{name}: the tensor was kept from inside a compiled function while that was being"
+                " captured, and has no values; return it from the function instead"
+            )
+        self.builder.source = user_line()
+        try:
+            with paused(), self.builder:
+                yield
+        except _ARGUMENT_ERRORS as error:
+            if type(error) in _ARGUMENT_ERRORS:
+                error.args = (f"{name}: {error}",)
+            raise
+
+    def traced(self, tensor: Tensor) -> Traced:
+        traced: Traced | None = tensor._symbol
+        if traced is None:
+            return self._captured(tensor)
+        if traced.recorder is not self.recorder:
+            raise CaptureError.at("a symbolic tensor of another program is used in this one")
+        return traced
+
+    def new_tensor(self, value: Value) -> Tensor:
+        return Traced(self.recorder, Alias(value)).as_tensor()
+
+    def constant(self, tensor: Tensor) -> Value:
+        value = Value(tuple(tensor.shape), tensor.dtype)
+        self.program.constants[value] = tensor
+        return value
+
+    def new_input(self, type_: TensorType, slot: int, name: str, weak: bool = False) -> Value:
+        value = Value(*type_, name=name, weak=weak)
+        self.program.inputs.append(value)
+        self.input_slots[value] = slot
+        return value
+
+    def number(self, read: Callable[[], Any]) -> Tensor:
+        slot = self.slots.add(None)
+        self.slots.numbers[slot] = read
+        type_ = TensorType((), float64)
+        return self.new_tensor(self.new_input(type_, slot, f"number_{slot}", weak=True))
+
+    def mark_read_only(self, tensor: Tensor) -> None:
+        self._captured(tensor)
+        self._read_only.add(id(tensor))
+
+    def external(self, tensor: Tensor, slot: int, name: str) -> Traced:
+        """Takes in the real tensor that `slot` holds now. One tensor may be in several slots."""
+        if known := self.externals.get(id(tensor)):
+            return known
+        value = self.new_input(TensorType(tuple(tensor.shape), tensor.dtype), slot, name)
+        root = Alias(value, tensor._strides)
+        external = External(
+            tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span_of(tensor)
+        )
+        traced = Traced(self.recorder, root, tensor._base, external=external)
+        if tensor.requires_grad:
+            value.requires_grad = True
+            external.origin = value
+            if tensor.is_leaf:
+                traced.leaf = value
+                self.leaves[value] = traced
+        root.memory.on_write = lambda with_history: self._note_write(external, with_history)
+        for other in self.real_tensors():
+            if other.written:
+                propagate(other, external, self.constant)
+        self.externals[id(tensor)] = traced
+        return traced
+
+    def real_tensors(self) -> list[External]:
+        return [traced.external for traced in self.externals.values() if traced.external]
+
+    def defaults(self) -> dict[Value, Callable[[], Tensor]]:
+        """How to find each input that is no argument, for a program that is run by itself."""
+        finders = {value: self.slots.finder(slot) for value, slot in self.input_slots.items()}
+        return {value: find for value, find in finders.items() if find}
+
+    def _captured(self, tensor: Tensor) -> Traced:
+        # A slot of its own even if it is also an argument: another call may pass a different one.
+        slot = self.slots.captured.get(id(tensor))
+        if slot is None:
+            slot = self.slots.captured[id(tensor)] = self.slots.add(tensor)
+        return self.external(tensor, slot, f"captured_{slot}")
+
+    def _note_write(self, external: External, with_history: bool) -> None:
+        if id(external.tensor) in self._read_only:
+            raise CaptureError.at(
+                "a tensor that was made from an array during capture is modified in place, which"
+                " would carry over from one call to the next; modify a clone of it"
+            )
+        external.written = True
+        external.written_with_history |= with_history
+        for other in self.real_tensors():
+            if other is not external:
+                propagate(external, other, self.constant)

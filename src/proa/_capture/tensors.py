@@ -1,0 +1,78 @@
+"""What a recorder knows of each tensor, and of the real ones that the recorded code touches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from proa import _C, _C_ops
+from proa._C import Tensor
+from proa._capture.aliases import Alias
+from proa._capture.sizes import wrapped
+from proa._size import Size
+from proa.autograd._recorder import Recorder
+from proa.ir import Value
+from proa.rules.dtypes import float64
+
+
+@dataclass(eq=False)
+class Traced:
+    """The `_symbol` of a symbolic tensor, or the recorder's record of a real one."""
+
+    recorder: Recorder
+    alias: Alias
+    base: Tensor | None = None
+    leaf: Value | None = None  # the origin that it was given when it was made to require grad
+    grad: Tensor | None = None
+    external: External | None = None
+
+    @property
+    def shape(self) -> Size:
+        return Size(map(wrapped, self.alias.type.shape))  # type: ignore[arg-type]
+
+    def as_tensor(self) -> Tensor:
+        shape, dtype = self.alias.type
+        return _C.symbolic_tensor(self, len(shape), dtype)
+
+
+@dataclass(eq=False)
+class External:
+    """A real tensor that the code uses. It is an input of the program, and found anew each run."""
+
+    tensor: Tensor
+    slot: int
+    value: Value
+    root: Alias
+    required_grad: bool  # before the code ran, as is `was_leaf`
+    was_leaf: bool
+    span: tuple[int, int]  # the addresses of its memory
+    origin: Value | None = None  # the input through which gradients leave the program
+    written: bool = False
+    written_with_history: bool = False
+    grad_known: bool = False
+    grad_assigned: bool = False
+
+
+@dataclass
+class Slots:
+    """Where each run finds its real tensors. The first slots are the arguments."""
+
+    tensors: list[Tensor | None] = field(default_factory=list)
+    captured: dict[int, int] = field(default_factory=dict)  # a tensor's id: its slot
+    grads: dict[int, int] = field(default_factory=dict)  # slot: the slot whose `grad` it is
+    numbers: dict[int, Callable[[], Any]] = field(default_factory=dict)
+
+    def add(self, tensor: Tensor | None) -> int:
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def finder(self, slot: int) -> Callable[[], Any] | None:
+        """None for a slot that depends on the arguments."""
+        if read := self.numbers.get(slot):
+            return lambda: _C_ops.full((), read(), float64)
+        if slot in self.grads:
+            owner = self.finder(self.grads[slot])
+            return owner and (lambda: owner().grad)
+        tensor = self.tensors[slot]
+        return None if tensor is None else lambda: tensor

@@ -1,0 +1,68 @@
+"""Takes the tensors out of nested arguments and results, and puts them back."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import optree
+
+from proa._C import Tensor
+from proa._size import Size
+from proa.rules.dtypes import DType
+
+# A function can see the order of a dict, so the order is part of the structure.
+_NAMESPACE = "proa"
+_ORDERED = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+_ORDERED.__enter__()
+
+_IMMUTABLE = (numbers.Number, str, bytes, type(None), DType, Size, range, enum.Enum)
+
+
+class _Identity:
+    """Stands in a key for an object that can change, and keeps its id from being used again."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def is_immutable(value: object) -> bool:
+    return isinstance(value, _IMMUTABLE) or type(value).__name__ in ("device", "bool", "bool_")
+
+
+def _key(leaf: object) -> Hashable:
+    return (type(leaf), repr(leaf)) if is_immutable(leaf) else _Identity(leaf)
+
+
+class Structure(NamedTuple):
+    """A nest of lists, tuples and dicts, with None in place of each tensor."""
+
+    tree: optree.PyTreeSpec
+    leaves: list[Any]
+    positions: list[int]
+
+    def filled(self, tensors: Sequence[Tensor]) -> Any:
+        leaves = list(self.leaves)
+        for position, tensor in zip(self.positions, tensors, strict=True):
+            leaves[position] = tensor
+        return self.tree.unflatten(leaves)
+
+    def key(self) -> Hashable:
+        return self.tree, tuple(self.positions), *map(_key, self.leaves)
+
+
+def take_apart(nest: Any) -> tuple[list[Tensor], Structure]:
+    leaves, tree = optree.tree_flatten(nest, namespace=_NAMESPACE)
+    positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+    tensors = [leaves[position] for position in positions]
+    for position in positions:
+        leaves[position] = None
+    return tensors, Structure(tree, leaves, positions)

@@ -1,0 +1,160 @@
+"""`proa.compile`: a function that runs as a program, captured once for each kind of call."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import types
+import warnings
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, overload
+
+from proa import _C, _debug
+from proa._C import Tensor
+from proa._capture.boundary import Backends
+from proa.ir import Program
+from proa.jit._capture import Capture
+from proa.jit._structure import take_apart
+from proa.nn import Module
+from proa.runtime._network import resolve_backends
+
+_MOST_PROGRAMS = 64
+_WARN_AT = 16
+
+
+class CompiledFunction:
+    """What `proa.compile` makes of a function."""
+
+    def __init__(self, function: Callable[..., Any], backends: Backends) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._name: str = getattr(function, "__name__", type(function).__name__)
+        self._backends = backends
+        self._captures: dict[Hashable, list[Capture]] = {}
+        self._history: deque[tuple[Hashable, Capture]] = deque()
+        self._count = 0
+        self._lock = threading.RLock()
+
+    @property
+    def programs(self) -> list[Program]:
+        """The programs captured so far, oldest first."""
+        return [capture.program for _, capture in self._history]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        tensors: Sequence[Tensor] = args
+        layout: Hashable = len(args)
+        if kwargs or not all([isinstance(argument, Tensor) for argument in args]):
+            tensors, structure = take_apart((args, kwargs))
+            layout = structure.key()
+        if _C.recorder_for(tensors):
+            # Inside another recording, this function becomes part of that program.
+            return self._function(*args, **kwargs)
+        key = (layout, _C.signature(tensors, None), _C.is_grad_enabled(), _C.get_default_dtype())
+        for capture in self._captures.get(key, ()):
+            if (slots := capture.accept(tensors)) is not None:
+                return capture.run(slots)
+        capture = self._capture(key, args, kwargs)
+        return capture.run(capture.prepare(tensors))
+
+    def _capture(self, key: Hashable, args: Any, kwargs: Any) -> Capture:
+        with self._lock:
+            earlier = self._captures.get(key, [])
+            if self._count:
+                self._explain(earlier[0].objection() if earlier else _NEW_ARGUMENTS)
+            capture = Capture(
+                self._function, self._name, *take_apart((args, kwargs)), self._backends
+            )
+            self._count += 1
+            # Lists are replaced, not changed, since other threads may be going through them.
+            self._captures[key] = [capture, *earlier]
+            self._history.append((key, capture))
+            if len(self._history) > _MOST_PROGRAMS:
+                old_key, _ = self._history.popleft()
+                if kept := self._captures.pop(old_key)[:-1]:
+                    self._captures[old_key] = kept
+            return capture
+
+    def _explain(self, reason: str) -> None:
+        _debug.show(_debug.Level.TIMINGS, f"capturing {self._name} again: {reason}")
+        if self._count == _WARN_AT:
+            warnings.warn(
+                f"{self._name} has been compiled {_WARN_AT} times, now because {reason}. A number"
+                " that keeps changing should be passed as a tensor.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._name}>"
+
+
+_NEW_ARGUMENTS = "its arguments (or the grad mode or default dtype) differ from those before"
+
+
+class CompiledModule(Module):
+    """What `proa.compile` makes of a module. The two share their parameters, buffers and mode."""
+
+    __slots__ = ("__wrapped__", "_compiled")
+    __wrapped__: Module
+    _compiled: CompiledFunction
+
+    def __init__(self, module: Module, backends: Backends) -> None:
+        object.__setattr__(self, "__dict__", vars(module))
+        object.__setattr__(self, "__wrapped__", module)
+        object.__setattr__(self, "_compiled", CompiledFunction(module, backends))
+
+    @property
+    def programs(self) -> list[Program]:
+        return self._compiled.programs
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledModule, (self.__wrapped__, self._compiled._backends)
+
+    def __repr__(self) -> str:
+        return f"compiled {self.__wrapped__!r}"
+
+
+@overload
+def to_static(  # type: ignore[overload-overlap]
+    function: Module, *, backends: Backends = ..., fullgraph: bool = ...
+) -> CompiledModule: ...
+@overload
+def to_static(
+    function: Callable[..., Any], *, backends: Backends = ..., fullgraph: bool = ...
+) -> CompiledFunction: ...
+@overload
+def to_static(
+    *, backends: Backends = ..., fullgraph: bool = ...
+) -> Callable[[Callable[..., Any]], Any]: ...
+def to_static(
+    function: Callable[..., Any] | None = None,
+    *,
+    backends: Backends = ("jit", "cpu"),
+    fullgraph: bool = False,
+) -> Any:
+    """Compiles a function or module, with the `grad`, `backward` and `step` calls inside it.
+
+    The Python runs once for each new kind of call, on symbolic tensors; after that only the program
+    does. Each op goes to the first of `backends` that takes it. What a program cannot repeat raises
+    `CaptureError`, which names the line; `fullgraph=True` promises that it always will.
+    """
+    resolved = resolve_backends(backends)
+    if function is None:
+        return functools.partial(to_static, backends=backends, fullgraph=fullgraph)
+    if not callable(function):
+        raise TypeError(f"compile: expected a function or a Module, not {type(function).__name__}")
+    if isinstance(function, CompiledFunction | CompiledModule):
+        function = function.__wrapped__  # type: ignore[union-attr]
+    if isinstance(function, Module):
+        return CompiledModule(function, resolved)
+    return CompiledFunction(function, resolved)

@@ -1,0 +1,16 @@
+"""Programs that are built first and run later, with the same functions that run eagerly."""
+
+from proa.ir import PRIMITIVES
+from proa.static._executor import Executor
+from proa.static._program import Program, data, decompose, gradients, program_guard, simplify
+
+__all__ = [
+    "PRIMITIVES",
+    "Executor",
+    "Program",
+    "data",
+    "decompose",
+    "gradients",
+    "program_guard",
+    "simplify",
+]

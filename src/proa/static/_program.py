@@ -1,0 +1,161 @@
+"""Building a program by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from proa import _C, _C_ops, autograd, ir, transforms
+from proa._C import Tensor
+from proa._capture.aliases import Alias
+from proa._capture.recorder import ProgramRecorder
+from proa._capture.replay import Replay
+from proa._capture.sizes import SymInt
+from proa._capture.tensors import Traced
+from proa.autograd._recorder import recording
+from proa.rules.dtypes import DType
+
+_Rewrite = Callable[[ir.Program], ir.Program]
+
+
+class Program(ir.Program):
+    """Ops in order, on named inputs. `print` shows them, and `ops` lists them.
+
+    A real tensor that the ops use, such as a parameter, is read anew by each run.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recorder = ProgramRecorder(self)
+        self._feeds: dict[str, ir.Value] = {}
+        self._rewrites: tuple[_Rewrite, ...] = ()
+        self._compiled: dict[Hashable, Replay] = {}
+
+    def runnable(self) -> ir.Program:
+        """The program, with every value that no op uses as an output."""
+        if self._rewrites:
+            return self
+        state = self._recorder.state
+        write_backs = {x.value: x.root.read() for x in state.real_tensors() if x.written}
+        used = {*write_backs.values(), *(value for op in self.ops for value in op.inputs)}
+        ends = [value for op in self.ops for value in op.outputs if value not in used]
+        return ir.Program(
+            self.inputs, self.ops, ends, self.constants, write_backs, state.defaults()
+        )
+
+
+def program_guard(program: Program) -> AbstractContextManager[None]:
+    """Inside, every op is appended to `program` instead of being run."""
+    if not isinstance(program, Program):
+        raise TypeError(f"program_guard: expected a static.Program, not {type(program).__name__}")
+    if program._rewrites:
+        raise ValueError("program_guard: a decomposed or simplified program cannot be added to")
+    return recording(program._recorder)
+
+
+def data(name: str, shape: Sequence[int | str | None], dtype: DType | None = None) -> Tensor:
+    """An input of the current program. A floating-point one is a leaf that requires grad.
+
+    A size of None or -1 is set by each run's feed. So is a named size such as "batch", which must
+    then be equal wherever it appears.
+    """
+    recorder = _C.recorder_for(None)
+    program = recorder.state.program if isinstance(recorder, ProgramRecorder) else None
+    if not isinstance(program, Program):
+        raise RuntimeError("data: call it inside `with static.program_guard(program):`")
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"data: the name must be a non-empty str, but is {name!r}")
+    if name in program._feeds:
+        raise ValueError(f"data: the program already has an input named {name!r}")
+    dtype = _C.get_default_dtype() if dtype is None else dtype
+    if not isinstance(dtype, DType):
+        raise TypeError(f"data: dtype must be a proa.dtype, not {type(dtype).__name__}")
+    sizes = tuple(_size(name, axis, size) for axis, size in enumerate(shape))
+    state = program._recorder.state
+    value = state.new_input(ir.TensorType(sizes, dtype), state.slots.add(None), name)
+    program._feeds[name] = value
+    traced = Traced(program._recorder, Alias(value))
+    if dtype.is_floating_point:
+        value.requires_grad = True
+        traced.leaf = value
+        state.leaves[value] = traced
+    return traced.as_tensor()
+
+
+def _size(name: str, axis: int, size: Any) -> ir.Size:
+    if isinstance(size, SymInt) and size.size.name:
+        return size.size
+    if isinstance(size, str) and size.isidentifier():
+        return ir.symbol(size)
+    if size is None or (isinstance(size, int) and size == -1):
+        return ir.symbol(f"{name}.{axis}")
+    if isinstance(size, SymInt | bool) or not hasattr(size, "__index__") or size < 0:
+        raise ValueError(f"data: size {size!r} of {name!r} is no count, None or name")
+    return int(size)
+
+
+def gradients(
+    outputs: Tensor | Iterable[Tensor],
+    inputs: Tensor | Iterable[Tensor],
+    grad_outputs: Tensor | Iterable[Tensor | None] | None = None,
+) -> list[Any]:
+    """The gradient of the sum of `outputs`, weighted by `grad_outputs`, for each of `inputs`.
+
+    The results can be differentiated in turn. An input that no output depends on gives None.
+    """
+    roots, targets = _as_list(outputs), _as_list(inputs)
+    seeds = [None] * len(roots) if grad_outputs is None else _as_list(grad_outputs)
+    if len(seeds) != len(roots):
+        raise ValueError(f"gradients: there are {len(roots)} outputs but {len(seeds)} gradients")
+    if not all(isinstance(tensor, Tensor) for tensor in roots + targets):
+        raise TypeError("gradients: the outputs and inputs must be Tensors")
+    recorder = _C.recorder_for(roots + targets)
+    if recorder is None:
+        raise ValueError("gradients: these tensors belong to no program; use autograd.grad")
+    with recording(recorder):
+        pairs = [
+            (root, _C_ops.full(root.shape, 1, root.dtype) if seed is None else seed)
+            for root, seed in zip(roots, seeds, strict=True)
+            if root.requires_grad
+        ]
+        if not pairs:
+            return [None] * len(targets)
+        roots, seeds = map(list, zip(*pairs, strict=True))
+        return list(autograd.grad(roots, targets, seeds, create_graph=True, allow_unused=True))
+
+
+def _as_list(items: Any) -> list[Any]:
+    return [items] if isinstance(items, Tensor) or items is None else list(items)
+
+
+def decompose(program: ir.Program) -> ir.Program:
+    """A copy in which gradients are written out and every op is in `PRIMITIVES`.
+
+    It runs with the feeds and fetches of `program`.
+    """
+    return _rewritten(program, "decompose", transforms.decompose)
+
+
+def simplify(program: ir.Program) -> ir.Program:
+    """A copy with gradients written out, constants folded, equal ops merged and dead ops dropped.
+
+    It runs with the feeds and fetches of `program`.
+    """
+    return _rewritten(program, "simplify", _expand_and_simplify)
+
+
+def _expand_and_simplify(program: ir.Program) -> ir.Program:
+    return transforms.simplify(transforms.expand_gradients(program))
+
+
+def _rewritten(program: ir.Program, caller: str, rewrite: _Rewrite) -> ir.Program:
+    if not isinstance(program, ir.Program):
+        raise TypeError(f"{caller}: expected a Program, not {type(program).__name__}")
+    if not isinstance(program, Program):
+        return rewrite(program)
+    copy = Program()
+    vars(copy).update(vars(program), **vars(rewrite(program.runnable())))
+    copy.defaults = program.runnable().defaults
+    copy._rewrites, copy._compiled = (*program._rewrites, rewrite), {}
+    return copy
