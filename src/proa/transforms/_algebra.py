@@ -17,9 +17,6 @@ from proa.transforms._fitting import broadcast_to, plainly_expands
 from proa.transforms._folding import fill_of, folded_fill, rounded
 from proa.transforms._patterns import Pattern, Selector, is_elementwise, made_by
 
-# Not maximum and minimum, whose order picks between 0.0 and -0.0.
-COMMUTATIVE = frozenset(("add", "mul", "eq", "ne", "bitwise_and", "bitwise_or", "bitwise_xor"))
-
 
 def is_zero(value: Value) -> bool:
     """Whether `value` is a symbolic zero."""

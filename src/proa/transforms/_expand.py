@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from proa.ir import OpDesc, Program, Value, ops
 from proa.transforms._fitting import broadcast_to
-from proa.transforms._reverse import reverse_gradients
+from proa.transforms._forward import forward_where_cheaper
+from proa.transforms._reverse import GradInputs, pull_back
 from proa.transforms._rewriter import Rewriter, program_pass, without_dead_code
 from proa.transforms._tape import Tape
 
@@ -14,7 +15,8 @@ from proa.transforms._tape import Tape
 @program_pass
 def expand_gradients(program: Program) -> Program:
     """The same program without `grad` and `call` ops. It can be differentiated again."""
-    return without_dead_code(_Expander(without_dead_code(program)).run())
+    program = without_dead_code(_Inliner(without_dead_code(program)).run())
+    return without_dead_code(_ReverseExpander(forward_where_cheaper(program)).run())
 
 
 def _distinct(value: Value) -> Value:
@@ -22,31 +24,23 @@ def _distinct(value: Value) -> Value:
     return ops.clone(value) if value.dtype.is_floating_point and not value.weak else value
 
 
-class _Expander(Rewriter):
-    """Going in program order, each `grad` finds the ones before it already expanded."""
+class _Inliner(Rewriter):
+    """Inlines calls, and stops asking for gradients that nothing uses."""
 
     def __init__(self, old: Program) -> None:
         super().__init__(old)
-        self._tape = Tape(self.new)
-        self._used = {value for op in old.walk() for value in op.inputs}
-        self._used.update(old.results)
-        self._used.update(v for op in old.walk() for block in op.blocks for v in block.outputs)
-
-    def run(self) -> Program:
-        program = super().run()
-        self._tape.finish()
-        return program
+        self._used: set[Value | None] = set(old.results)
+        for op in old.walk():
+            self._used.update(op.inputs, *(block.outputs for block in op.blocks))
 
     def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
         if op.type == "grad":
-            return self._differentiate(op, [value for value in inputs if value is not None])
-        if op.type == "call":
-            return self._inline(op, [value for value in inputs if value is not None])
-        return super().rewrite(op, inputs)
-
-    def _inline(self, op: OpDesc, inputs: list[Value]) -> list[Value]:
+            return self._narrowed(op)
+        if op.type != "call":
+            return super().rewrite(op, inputs)
         (block,) = op.blocks
-        self.replacements.update(zip(block.inputs, map(_distinct, inputs), strict=True))
+        arguments = [_distinct(self.replacement(value)) for value in op.operands]
+        self.replacements.update(zip(block.inputs, arguments, strict=True))
         self.rewrite_all(block.ops)
         self.source = op.source
         return [
@@ -54,15 +48,34 @@ class _Expander(Rewriter):
             for result, output in zip(block.outputs, op.outputs, strict=True)
         ]
 
-    def _differentiate(self, op: OpDesc, inputs: list[Value]) -> list[Value]:
-        count = op.descriptor.outputs
-        values, targets = inputs[:count], inputs[2 * count :]
-        cotangents = [
-            broadcast_to(cotangent, value.type)
-            for value, cotangent in zip(values, inputs[count : 2 * count], strict=True)
-        ]
-        wanted = [t for t, output in zip(targets, op.outputs, strict=True) if output in self._used]
-        gradients = reverse_gradients(self, self._tape, values, cotangents, wanted)
+    def _narrowed(self, op: OpDesc) -> list[Value]:
+        values, cotangents, targets = ([*map(self.replacement, g)] for g in GradInputs.of(op))
+        wanted = [i for i, output in enumerate(op.outputs) if output in self._used]
+        cotangents = [broadcast_to(c, v.type) for v, c in zip(values, cotangents, strict=True)]
+        gradients = GradInputs(values, cotangents, [targets[i] for i in wanted]).emit()
+        found = dict(zip(wanted, gradients, strict=True))
+        return [found.get(i, output) for i, output in enumerate(op.outputs)]
+
+
+class _ReverseExpander(Rewriter):
+    """Going in program order, each `grad` finds the ones before it already expanded."""
+
+    def __init__(self, old: Program) -> None:
+        super().__init__(old)
+        self._tape = Tape(self.new)
+
+    def run(self) -> Program:
+        program = super().run()
+        self._tape.finish()
+        return program
+
+    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        if op.type != "grad":
+            return super().rewrite(op, inputs)
+        values, cotangents, targets = ([*map(self.replacement, g)] for g in GradInputs.of(op))
+        path = self._tape.differentiable_between(values, targets)
+        active = {*targets, *(output for part in path for output in part.outputs)}
+        gradients = pull_back(self, path, active, zip(values, cotangents, strict=True))
         return [
             _distinct(gradients[target]) if target in gradients else ops.zeros_like(target)
             for target in targets

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from proa import _C_ops, ir
+from proa.autograd import no_grad
 from proa.autograd._recorder import paused
 from proa.ir import OPS, OpDesc, Program, Value
 from proa.rules.dtypes import DType
@@ -27,6 +28,16 @@ def fill_of(value: Value) -> Scalar | None:
     op = value.producer
     number = op.descriptor.fill_value if op is not None and op.type == "full" else value.number
     return None if isinstance(number, ir.SymbolicSize) else number
+
+
+def finite_number(value: Value) -> float | None:
+    """The number of a literal, also behind the cast that a formula puts on it."""
+    op = value.producer
+    number = op.operands[0].number if op is not None and op.type == "cast" else value.number
+    if not isinstance(number, int | float):
+        return None
+    stored = number if value.weak else rounded(number, value.dtype)
+    return float(stored) if stored is not None and math.isfinite(stored) else None
 
 
 def rounded(number: Scalar, dtype: DType) -> Scalar | None:
@@ -68,8 +79,10 @@ class ConstantFolder:
             return None
         self._budget -= size
         values = [Value(output.shape, output.dtype) for output in op.outputs]
-        with paused():
-            constants.update(zip(values, [r.detach().contiguous() for r in results], strict=True))
+        if OPS[op.type].kind == "view":
+            with paused():
+                results = [_C_ops.clone(result) for result in results]
+        constants.update(zip(values, results, strict=True))
         return values
 
 
@@ -99,7 +112,7 @@ def _evaluate(op: OpDesc, operands: Sequence[Any]) -> Sequence[Tensor] | None:
 def _run(op_type: str, arguments: Sequence[Any]) -> Sequence[Tensor] | None:
     """None where the op fails: it then stays in the program, and fails when that is run."""
     try:
-        with paused():
+        with paused(), no_grad():
             results = getattr(_C_ops, op_type)(*arguments)
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError):
         return None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from proa import ir
 from proa._errors import DTypeError
 from proa.ir import Program, Value
+from proa.transforms._reverse import GradInputs
 from proa.transforms._rewriter import program_pass, without_dead_code
 
 
@@ -21,12 +22,26 @@ def vjp_program(program: Program, outputs: Sequence[int], inputs: Sequence[int])
     targets = _chosen(program.inputs, inputs, "input")
     cotangents = [Value(value.shape, value.dtype) for value in values]
     new = Program([*program.inputs, *cotangents], list(program.ops), constants=program.constants)
-    gradients = ir.Builder(new).add(
-        (*values, *cotangents, *targets),
-        ir.GradDescriptor(len(values)),
-        [target.type for target in targets],
-    )
-    new.outputs = list(gradients)
+    with ir.Builder(new):
+        new.outputs = list(GradInputs(values, cotangents, targets).emit())
+    return without_dead_code(new)
+
+
+@program_pass
+def jvp_program(program: Program, outputs: Sequence[int], inputs: Sequence[int]) -> Program:
+    """From the old inputs and a tangent for each chosen input, the chosen results' derivatives.
+
+    A gradient is linear in its cotangent, so its own gradient by that is the forward derivative.
+    Expanding the two `grad` ops leaves only the transposed formulas alive.
+    """
+    values = _chosen(program.results, outputs, "result")
+    targets = _chosen(program.inputs, inputs, "input")
+    tangents = [Value(target.shape, target.dtype) for target in targets]
+    new = Program([*program.inputs, *tangents], list(program.ops), constants=program.constants)
+    with ir.Builder(new):
+        cotangents = [ir.ops.zeros_like(value) for value in values]
+        gradients = GradInputs(values, cotangents, targets).emit()
+        new.outputs = list(GradInputs(list(gradients), tangents, cotangents).emit())
     return without_dead_code(new)
 
 

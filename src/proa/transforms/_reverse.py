@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from proa import ir
-from proa.ir import OPS, Value, gradient_inputs, ops
+from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
 from proa.transforms._fitting import as_tensor, summed_to
-from proa.transforms._tape import Tape
 
 
-def reverse_gradients(
+class GradInputs(NamedTuple):
+    """The three groups of a `grad` op's inputs."""
+
+    values: list[Value]
+    cotangents: list[Value]
+    targets: list[Value]
+
+    @staticmethod
+    def of(op: OpDesc) -> GradInputs:
+        count, inputs = op.descriptor.outputs, op.operands
+        return GradInputs(inputs[:count], inputs[count : 2 * count], inputs[2 * count :])
+
+    def emit(self) -> tuple[Value, ...]:
+        inputs = (*self.values, *self.cotangents, *self.targets)
+        return ir.emit(inputs, ir.GradDescriptor(len(self.values)), [t.type for t in self.targets])
+
+
+def pull_back(
     builder: ir.Builder,
-    tape: Tape,
-    values: Sequence[Value],
-    cotangents: Sequence[Value],
-    targets: Sequence[Value],
+    path: Sequence[OpDesc],
+    active: Collection[Value],
+    seeds: Iterable[tuple[Value, Value]],
 ) -> dict[Value, Value]:
-    """The gradient of each target that `values` depend on."""
-    path = tape.differentiable_between(values, targets)
-    active = {*targets, *(output for op in path for output in op.outputs)}
+    """The gradient of each `active` value that the seeded cotangents reach through `path`."""
     gradients: dict[Value, Value] = {}
 
     def accumulate(value: Value, gradient: Value) -> None:
@@ -27,7 +41,7 @@ def reverse_gradients(
         earlier = gradients.get(value)
         gradients[value] = gradient if earlier is None else ops.add(earlier, gradient)
 
-    for value, cotangent in zip(values, cotangents, strict=True):
+    for value, cotangent in seeds:
         if value in active:
             accumulate(value, cotangent)
     asked_at = builder.source
@@ -43,4 +57,4 @@ def reverse_gradients(
             if operand is not None and operand in active:
                 accumulate(operand, node.gradient(op, upstream, position))
     builder.source = asked_at
-    return {target: gradients[target] for target in targets if target in gradients}
+    return gradients

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import ParamSpec
 
 from proa import ir
-from proa.ir import OpDesc, Program, Value
+from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
 from proa.ir._collector import collector_paused
+from proa.transforms._fitting import broadcast_to
 
 _Arguments = ParamSpec("_Arguments")
+
+# Not maximum and minimum, whose order picks between 0.0 and -0.0.
+_COMMUTATIVE = frozenset(("add", "mul", "eq", "ne", "bitwise_and", "bitwise_or", "bitwise_xor"))
 
 
 def program_pass(function: Callable[_Arguments, Program]) -> Callable[_Arguments, Program]:
@@ -73,6 +77,50 @@ class Rewriter(ir.Builder):
         return self.add(inputs, op.descriptor, [value.type for value in op.outputs], op.blocks)
 
 
+class Opener(ir.Builder):
+    """Emits primitives in place of each op, unless `keep` accepts it."""
+
+    keep: Callable[[OpDesc], bool] | None = None
+
+    def add(
+        self,
+        inputs: tuple[Value | None, ...],
+        descriptor: BaseDescriptor,
+        types: Sequence[TensorType],
+        blocks: tuple[Block, ...] = (),
+    ) -> tuple[Value, ...]:
+        outputs = super().add(inputs, descriptor, types, blocks)
+        if OPS[descriptor.op_type].is_primitive or (self.keep and self.keep(self.block.ops[-1])):
+            return outputs
+        self.block.ops.pop()
+        return emit_parts(inputs, descriptor, types)
+
+
+def emit_parts(
+    inputs: Sequence[Value | None], descriptor: BaseDescriptor, types: Sequence[TensorType]
+) -> tuple[Value, ...]:
+    """An op's composite, with the types that the op had when it was recorded."""
+    return tuple(map(broadcast_to, ir.emit_composite(inputs, descriptor), types))
+
+
+def computation_key(
+    inputs: tuple[Value | None, ...], descriptor: BaseDescriptor, types: Sequence[TensorType]
+) -> Hashable:
+    """Equal for ops that compute the same."""
+    operands = [
+        value
+        if value is None or value.number is None
+        else (ir.exact_key(value.number), value.dtype, value.weak)
+        for value in inputs
+    ]
+    kind = descriptor.op_type
+    return (
+        descriptor if descriptor.fields else kind,
+        frozenset(operands) if kind in _COMMUTATIVE else tuple(operands),
+        types[0].dtype,
+    )
+
+
 def without_dead_code(program: Program) -> Program:
     """A program that shares the ops and constants which its results need."""
     live: set[Value | None] = set(program.results)
@@ -91,4 +139,4 @@ def without_dead_code(program: Program) -> Program:
 
 
 def is_expanded(program: Program) -> bool:
-    return all(op.type in ir.OPS for op in program.ops)
+    return all(op.type in OPS for op in program.ops)

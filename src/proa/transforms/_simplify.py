@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from proa import ir
 from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
 from proa.transforms import _algebra, _views
 from proa.transforms._folding import ConstantFolder
 from proa.transforms._patterns import Pattern, patterns_for
-from proa.transforms._rewriter import Rewriter, is_expanded, program_pass, without_dead_code
+from proa.transforms._rewriter import (
+    Rewriter,
+    computation_key,
+    is_expanded,
+    program_pass,
+    without_dead_code,
+)
 
 # What a pattern emits is simplified in turn. This bounds how far one op can look back.
 _MAX_DEPTH = 24
@@ -44,7 +49,7 @@ class _Simplifier(Rewriter):
         types: Sequence[TensorType],
         blocks: tuple[Block, ...] = (),
     ) -> tuple[Value, ...]:
-        key = _identity(inputs, descriptor, types)
+        key = computation_key(inputs, descriptor, types)
         if (known := self._known.get(key)) is None:
             outputs = super().add(inputs, descriptor, types)
             # If the op is improved on, it stays behind as dead code.
@@ -62,21 +67,3 @@ class _Simplifier(Rewriter):
         finally:
             self._depth -= 1
         return tuple(self._folder.fold(op) or ())
-
-
-def _identity(
-    inputs: tuple[Value | None, ...], descriptor: BaseDescriptor, types: Sequence[TensorType]
-) -> Hashable:
-    """Equal for ops that compute the same."""
-    operands = [
-        value
-        if value is None or value.number is None
-        else (ir.exact_key(value.number), value.dtype, value.weak)
-        for value in inputs
-    ]
-    kind = descriptor.op_type
-    return (
-        descriptor if descriptor.fields else kind,
-        frozenset(operands) if kind in _algebra.COMMUTATIVE else tuple(operands),
-        types[0].dtype,
-    )

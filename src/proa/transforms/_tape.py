@@ -2,11 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
 from proa.transforms._fitting import broadcast_to
+
+
+def carriers(op: OpDesc) -> list[Value]:
+    """The inputs that a gradient of `op`'s outputs reaches."""
+    inputs = [op.inputs[position] for position in gradient_inputs(op)]
+    return [value for value in inputs if value is not None]
+
+
+def ancestors(values: Iterable[Value], *, differentiably: bool) -> set[OpDesc]:
+    """The ops that `values` are computed from, or only those that their gradients reach."""
+    found: set[OpDesc] = set()
+    pending = list(values)
+    while pending:
+        op = pending.pop().producer
+        if op is not None and op not in found:
+            found.add(op)
+            pending += carriers(op) if differentiably else op.operands
+    return found
 
 
 class Tape:
@@ -20,14 +39,7 @@ class Tape:
         self._counted = 0
         self._places: dict[OpDesc, tuple[int, ...]] = {}
         self._parts: dict[OpDesc, list[OpDesc]] = {}
-        self._carriers: dict[OpDesc, list[Value]] = {}
-
-    def carriers(self, op: OpDesc) -> list[Value]:
-        """The inputs that a gradient of `op`'s outputs reaches."""
-        if (found := self._carriers.get(op)) is None:
-            inputs = [op.inputs[position] for position in gradient_inputs(op)]
-            found = self._carriers[op] = [value for value in inputs if value is not None]
-        return found
+        self._carriers = functools.cache(carriers)
 
     def between(self, values: Iterable[Value], targets: Collection[Value]) -> list[OpDesc]:
         """The ops through which `values` depend differentiably on `targets`, in order."""
@@ -42,10 +54,10 @@ class Tape:
             op = pending.pop().producer
             if op is not None and op not in upstream and places[op] > earliest:
                 upstream.add(op)
-                pending += self.carriers(op)
+                pending += self._carriers(op)
         reached, found = set(targets), []
         for op in sorted(upstream, key=places.__getitem__):
-            if not reached.isdisjoint(self.carriers(op)):
+            if not reached.isdisjoint(self._carriers(op)):
                 reached.update(op.outputs)
                 found.append(op)
         return found

@@ -1,0 +1,310 @@
+"""Restates `grad` ops by row-wise values' partial derivatives, which are not yet computed.
+
+Where row i of y depends on point i alone, column j of grad(y, points, c) is the sum over each row
+of c * dy/dx_j. Sums of partials of one value are merged into one operator on the way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from proa import ir
+from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value, ops
+from proa.rules.dtypes import DType
+from proa.transforms._fitting import as_tensor, reshaped
+from proa.transforms._folding import finite_number
+from proa.transforms._forward._operators import (
+    Operator,
+    PartialDescriptor,
+    collected,
+    composed,
+    single,
+)
+from proa.transforms._forward._rows import Rows
+from proa.transforms._reverse import GradInputs, pull_back
+from proa.transforms._rewriter import Rewriter, computation_key, emit_parts
+from proa.transforms._tape import ancestors
+
+_MAX_BASES = 8
+
+
+class _Sum(NamedTuple):
+    """Operators applied to values, up to a reshape, plus whatever else was added to them."""
+
+    terms: dict[Value, Operator]
+    rest: Value | None = None
+
+
+class Lifter(Rewriter):
+    """Lifts the `chosen` grad ops, or says in `obstacles` why one has to stay.
+
+    No `grad` may have a target that depends on the chosen ones' targets. That is what allows
+    merging and bypassing the values that do.
+    """
+
+    def __init__(self, old: Program, chosen: Collection[OpDesc]) -> None:
+        super().__init__(old)
+        self.rows = Rows()
+        self.scalars: list[Value] = []
+        self.obstacles: dict[OpDesc, str] = {}
+        self.parts: dict[OpDesc, list[OpDesc]] = {}  # what each differentiated op has become
+        self._chosen = chosen
+        self._points = {target for op in chosen for target in GradInputs.of(op).targets}
+        differentiated = [value for op in chosen for value in GradInputs.of(op).values]
+        self._differentiated = ancestors(differentiated, differentiably=True)
+        self._all_targets = {
+            target for op in old.ops if op.type == "grad" for target in GradInputs.of(op).targets
+        }
+        self._is_tracking = False
+        self._opaque: set[Value] = set()  # targets, which must not be looked through
+        self._after_points: set[Value | None] = set()
+        self._known: dict[object, tuple[Value, ...]] = {}
+        self._scalar_numbers: dict[tuple[Value, DType, bool], int] = {}
+        self._sums: dict[Value, _Sum] = {}
+        self._columns: dict[Value, list[Value]] = {}
+        self._note_targets([*old.inputs, *old.constants])
+
+    def _note_targets(self, values: Sequence[Value]) -> None:
+        for old in values:
+            if old in self._all_targets:
+                self._opaque.add(self.replacement(old))
+            if old in self._points:
+                self.rows.add_points(self.replacement(old))
+                self._after_points.add(self.replacement(old))
+
+    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        self._is_tracking = op in self._differentiated or op in self._chosen
+        start = len(self.new.ops)
+        lifted = self._lift(op) if op in self._chosen else None
+        results = lifted or super().rewrite(op, inputs)
+        if self._is_tracking:
+            self.parts[op] = self.new.ops[start:]
+        self.replacements.update(zip(op.outputs, results, strict=True))
+        self._note_targets(op.outputs)
+        return results
+
+    def add(
+        self,
+        inputs: tuple[Value | None, ...],
+        descriptor: BaseDescriptor,
+        types: Sequence[TensorType],
+        blocks: tuple[Block, ...] = (),
+    ) -> tuple[Value, ...]:
+        outputs = super().add(inputs, descriptor, types)
+        if self._after_points.isdisjoint(inputs):
+            return outputs
+        self._after_points.update(outputs)
+        op = self.new.ops[-1]
+        is_varying = self._is_tracking and bool(self.rows.varying(op))
+        is_derivative = op.type == "partial" or any(
+            value in self._sums or value in self._columns for value in inputs
+        )
+        if op.type == "grad" or not (is_varying or is_derivative) or not ir.gradient_inputs(op):
+            if is_varying:
+                self.rows.add(op)
+            return outputs
+        key = computation_key(inputs, descriptor, types), self._is_tracking
+        if key not in self._known:
+            self._known[key] = self._restated(op, is_varying)
+        return self._known[key]
+
+    def _restated(self, op: OpDesc, is_varying: bool) -> tuple[Value, ...]:
+        if op.type != "partial" and _needs_opening(op) and (is_varying or _is_view(op)):
+            return emit_parts(op.inputs, op.descriptor, [output.type for output in op.outputs])
+        if is_varying:
+            self.rows.add(op)
+        better = self._column_of(op) or self._merged(op)
+        return op.outputs if better is None else (better,)
+
+    def _lift(self, op: OpDesc) -> list[Value] | None:
+        values, cotangents, targets = [
+            list(map(self.replacement, part)) for part in GradInputs.of(op)
+        ]
+        for value in values:
+            for coordinate, dependence in self.rows.of.get(value, {}).items():
+                is_asked = any(coordinate in self.rows.coordinates[t] for t in targets)
+                if is_asked and dependence.obstacle:
+                    self.obstacles[op] = dependence.obstacle
+                    return None
+        seeds = list(zip(values, cotangents, strict=True))
+        return [self._gradient(seeds, target) for target in targets]
+
+    def _gradient(self, seeds: list[tuple[Value, Value]], points: Value) -> Value:
+        type_ = TensorType((points.shape[0], 1)[: points.ndim], points.dtype)
+        columns = []
+        for coordinate in self.rows.coordinates[points]:
+            shares = [
+                as_tensor(
+                    reshaped(self._share(value, cotangent, coordinate), type_.shape), type_[1]
+                )
+                for value, cotangent in self._row_wise_seeds(seeds, coordinate).items()
+            ]
+            column = shares[0] if shares else ops.full(type_.shape, 0, type_.dtype)
+            for share in shares[1:]:
+                column = ops.add(column, share)
+            columns.append(column)
+        return self._joined(columns)
+
+    def _joined(self, columns: list[Value]) -> Value:
+        if len(columns) == 1:
+            return columns[0]
+        joined = ops.cat(columns, 1)
+        self._columns[joined] = columns
+        self._after_points.add(joined)
+        return joined
+
+    def _row_wise_seeds(
+        self, seeds: list[tuple[Value, Value]], coordinate: int
+    ) -> dict[Value, Value]:
+        """Moves the cotangents back through sums over the batch, to the row-wise values."""
+
+        def depends(value: Value) -> bool:
+            return coordinate in self.rows.of.get(value, ())
+
+        def is_row_wise(value: Value) -> bool:
+            return self.rows.of[value][coordinate].axis is not None
+
+        tail: list[OpDesc] = []
+        active: set[Value] = set()
+        pending = [(value, False) for value, _ in seeds if depends(value)]
+        while pending:
+            value, is_finished = pending.pop()
+            op = value.producer
+            if is_finished and op is not None:
+                tail.append(op)
+            elif value not in active:
+                active.add(value)
+                if op is not None and not is_row_wise(value):
+                    pending.append((value, True))
+                    pending += [(v, False) for v in self.rows.varying(op).values() if depends(v)]
+        reached = pull_back(self, tail, active, seeds)
+        return {value: cotangent for value, cotangent in reached.items() if is_row_wise(value)}
+
+    def _share(self, value: Value, cotangent: Value, coordinate: int) -> Value:
+        """For each point, the sum of `cotangent` times the derivative of `value`."""
+        axis = self.rows.of[value][coordinate].axis
+        features = tuple([d for d, size in enumerate(value.shape) if d != axis and size != 1])
+
+        def summed(terms: Value) -> Value:
+            return ops.sum(terms, features, True) if features else terms
+
+        scale = self._uniform(cotangent)
+        if scale is None:
+            return summed(ops.mul(cotangent, self._derivative(value, coordinate)))
+        derivative = self._derivative(summed(value), coordinate)
+        return derivative if self._number(scale) == 1 else ops.mul(derivative, reshaped(scale, ()))
+
+    def _number(self, value: Value) -> float | None:
+        return None if value in self._opaque else finite_number(value)
+
+    def _uniform(self, value: Value) -> Value | None:
+        """The one element that fills `value`, if there is one."""
+        while value not in self._opaque and (op := value.producer) is not None:
+            if op.type == "full":
+                return ir.literal(op.descriptor.fill_value, value.dtype)
+            if op.type not in ("expand", "reshape", "clone"):
+                break
+            value = op.operands[0]
+        return value if all(size == 1 for size in value.shape) else None
+
+    def _derivative(self, value: Value, coordinate: int) -> Value:
+        known = self._sums.get(value)
+        terms = known.terms if known and known.rest is None else {value: single()}
+        step = single((coordinate,))
+        return self._emit(_Sum({v: composed(o, step) for v, o in terms.items()}), value.type)
+
+    def _emit(self, sum_: _Sum, type_: TensorType) -> Value:
+        result = sum_.rest
+        for base, operator in sum_.terms.items():
+            scalars = sorted({number for term in operator for number in term.scalars})
+            inputs = (base, *(self.scalars[number] for number in scalars))
+            (partial,) = self.add(inputs, PartialDescriptor(operator), [base.type])
+            partial = reshaped(partial, type_.shape)
+            result = partial if result is None else ops.add(result, partial)
+        assert result is not None
+        return result
+
+    def _column_of(self, op: OpDesc) -> Value | None:
+        columns = self._columns.get(op.operands[0])
+        if columns is None or op.type != "slice" or op.descriptor.dim != 1:
+            return None
+        bounds = (op.descriptor.start, op.descriptor.end, op.descriptor.step)
+        chosen = columns[slice(*bounds)] if ir.is_concrete(bounds) else []
+        return self._joined(chosen) if chosen else None
+
+    def _merged(self, op: OpDesc) -> Value | None:
+        """Notes the op's result as a sum. Emits that instead, if operators on a value have met."""
+        out, operands = op.outputs[0], op.operands
+        if op.type == "partial":
+            self._sums[out] = _Sum({operands[0]: op.descriptor.operator})
+        elif op.type in ("reshape", "clone") and (known := self._sums.get(operands[0])):
+            if known.rest is None or out.shape == operands[0].shape:
+                self._sums[out] = known
+        elif op.type in ("add", "sub"):
+            return self._added(op)
+        elif op.type == "neg":
+            self._note_scaled(out, operands[0], ir.literal(-1))
+        elif op.type in ("mul", "div"):
+            self._note_scaled(out, operands[0], operands[1], invert=op.type == "div")
+            if op.type == "mul":
+                self._note_scaled(out, operands[1], operands[0])
+        return None
+
+    def _sum_like(self, value: Value, out: Value) -> _Sum | None:
+        return self._sums.get(value) if value.type == out.type else None
+
+    def _note_scaled(self, out: Value, value: Value, scale: Value, invert: bool = False) -> None:
+        known = self._sum_like(value, out)
+        if known is None or known.rest is not None or (uniform := self._uniform(scale)) is None:
+            return
+        if number := self._number(uniform):
+            factor = single(factor=Fraction(number) ** (-1 if invert else 1))
+        elif uniform not in self._after_points and uniform.number is None:
+            factor = single(scalars=(self._scalar(uniform, out.dtype, invert),))
+        else:
+            return
+        self._sums[out] = _Sum({v: composed(o, factor) for v, o in known.terms.items()})
+
+    def _scalar(self, value: Value, dtype: DType, invert: bool) -> int:
+        key = (value, dtype, invert)
+        if key not in self._scalar_numbers:
+            scalar = reshaped(as_tensor(value, dtype), ())
+            self._scalar_numbers[key] = len(self.scalars)
+            self.scalars.append(ops.reciprocal(scalar) if invert else scalar)
+        return self._scalar_numbers[key]
+
+    def _added(self, op: OpDesc) -> Value | None:
+        (out,), sign = op.outputs, -1 if op.type == "sub" else 1
+        left, right = (self._sum_like(v, out) or _Sum({}, v) for v in op.operands)
+        terms = dict(left.terms)
+        for base, operator in right.terms.items():
+            terms[base] = collected(terms.get(base, ()) + composed(operator, single(factor=sign)))
+        if not 0 < len(terms) <= _MAX_BASES:
+            return None
+        rest = None if left.rest is None else as_tensor(left.rest, out.dtype)
+        if right.rest is not None:
+            other = as_tensor(right.rest, out.dtype)
+            if rest is None:
+                rest = other if sign == 1 else ops.neg(other)
+            else:
+                rest = OPS[op.type].make(rest, other)
+        if left.terms.keys().isdisjoint(right.terms):
+            self._sums[out] = _Sum(terms, rest)
+            return None
+        return self._emit(_Sum(terms, rest), out.type)
+
+
+def _is_view(op: OpDesc) -> bool:
+    return OPS[op.type].kind == "view"
+
+
+def _needs_opening(op: OpDesc) -> bool:
+    """Whether forward mode goes through the op's composite rather than the op."""
+    info = OPS[op.type]
+    if info.is_primitive or (info.kind == "elementwise" and info.gradient is not None):
+        return False
+    # An op that withholds the gradient from an input has a composite that does not.
+    floats = [i for i, value in enumerate(op.inputs) if value and value.dtype.is_floating_point]
+    return all(map(info.is_differentiable, floats))
