@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from proa.ir import OpDesc, Program, Value, ops
 from proa.transforms._fitting import broadcast_to
 from proa.transforms._forward import forward_where_cheaper
-from proa.transforms._reverse import GradInputs, pull_back
+from proa.transforms._reverse import GradInputs, reverse_gradients
 from proa.transforms._rewriter import Rewriter, program_pass, without_dead_code
 from proa.transforms._tape import Tape
 
@@ -49,7 +49,7 @@ class _Inliner(Rewriter):
         ]
 
     def _narrowed(self, op: OpDesc) -> list[Value]:
-        values, cotangents, targets = ([*map(self.replacement, g)] for g in GradInputs.of(op))
+        values, cotangents, targets = GradInputs.of(op, self.replacement)
         wanted = [i for i, output in enumerate(op.outputs) if output in self._used]
         cotangents = [broadcast_to(c, v.type) for v, c in zip(values, cotangents, strict=True)]
         gradients = GradInputs(values, cotangents, [targets[i] for i in wanted]).emit()
@@ -72,11 +72,4 @@ class _ReverseExpander(Rewriter):
     def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
         if op.type != "grad":
             return super().rewrite(op, inputs)
-        values, cotangents, targets = ([*map(self.replacement, g)] for g in GradInputs.of(op))
-        path = self._tape.differentiable_between(values, targets)
-        active = {*targets, *(output for part in path for output in part.outputs)}
-        gradients = pull_back(self, path, active, zip(values, cotangents, strict=True))
-        return [
-            _distinct(gradients[target]) if target in gradients else ops.zeros_like(target)
-            for target in targets
-        ]
+        return reverse_gradients(self, self._tape, GradInputs.of(op, self.replacement))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from proa import ir
-from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
-from proa.transforms._fitting import broadcast_to
-from proa.transforms._reverse import reverse_gradients
+from proa.ir import OPS, OpDesc, Value, gradient_inputs
+from proa.transforms._reverse import GradInputs, reverse_gradients
 from proa.transforms._tape import Tape
 
 
@@ -78,12 +77,6 @@ class Rehearsal:
         if op.type != "grad":
             inputs = tuple([value and self._copies[value] for value in op.inputs])
             return self._builder.add(inputs, op.descriptor, [value.type for value in op.outputs])
-        operands, count = [self._copies[value] for value in op.operands], op.descriptor.outputs
-        values, seeds, targets = (
-            operands[:count],
-            operands[count : 2 * count],
-            operands[2 * count :],
+        return reverse_gradients(
+            self._builder, self._tape, GradInputs.of(op, self._copies.__getitem__)
         )
-        seeds = [broadcast_to(seed, value.type) for seed, value in zip(seeds, values, strict=True)]
-        found = reverse_gradients(self._builder, self._tape, values, seeds, targets)
-        return [ops.clone(found[x]) if x in found else ops.zeros_like(x) for x in targets]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
-from proa.transforms._fitting import as_tensor, summed_to
+from proa.transforms._fitting import as_tensor, broadcast_to, summed_to
+from proa.transforms._tape import Tape
 
 
 class GradInputs(NamedTuple):
@@ -18,13 +19,25 @@ class GradInputs(NamedTuple):
     targets: list[Value]
 
     @staticmethod
-    def of(op: OpDesc) -> GradInputs:
-        count, inputs = op.descriptor.outputs, op.operands
+    def of(op: OpDesc, replacement: Callable[[Value], Value] | None = None) -> GradInputs:
+        count = op.descriptor.outputs
+        inputs = list(map(replacement, op.operands)) if replacement else op.operands
         return GradInputs(inputs[:count], inputs[count : 2 * count], inputs[2 * count :])
 
     def emit(self) -> tuple[Value, ...]:
         inputs = (*self.values, *self.cotangents, *self.targets)
         return ir.emit(inputs, ir.GradDescriptor(len(self.values)), [t.type for t in self.targets])
+
+
+def reverse_gradients(builder: ir.Builder, tape: Tape, inputs: GradInputs) -> list[Value]:
+    """Emits what a `grad` op with these inputs stands for."""
+    values, cotangents, targets = inputs
+    path = tape.differentiable_between(values, targets)
+    active = {*targets, *(output for op in path for output in op.outputs)}
+    seeds = [(v, broadcast_to(c, v.type)) for v, c in zip(values, cotangents, strict=True)]
+    found = pull_back(builder, path, active, seeds)
+    # Each is a value of its own, since it may be a target in turn.
+    return [ops.clone(found[t]) if t in found else ops.zeros_like(t) for t in targets]
 
 
 def pull_back(

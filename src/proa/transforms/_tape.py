@@ -39,7 +39,7 @@ class Tape:
         self._counted = 0
         self._places: dict[OpDesc, tuple[int, ...]] = {}
         self._parts: dict[OpDesc, list[OpDesc]] = {}
-        self._carriers = functools.cache(carriers)
+        self.carriers = functools.cache(carriers)
 
     def between(self, values: Iterable[Value], targets: Collection[Value]) -> list[OpDesc]:
         """The ops through which `values` depend differentiably on `targets`, in order."""
@@ -54,10 +54,10 @@ class Tape:
             op = pending.pop().producer
             if op is not None and op not in upstream and places[op] > earliest:
                 upstream.add(op)
-                pending += self._carriers(op)
+                pending += self.carriers(op)
         reached, found = set(targets), []
         for op in sorted(upstream, key=places.__getitem__):
-            if not reached.isdisjoint(self._carriers(op)):
+            if not reached.isdisjoint(self.carriers(op)):
                 reached.update(op.outputs)
                 found.append(op)
         return found

@@ -119,9 +119,7 @@ class Lifter(Rewriter):
         return op.outputs if better is None else (better,)
 
     def _lift(self, op: OpDesc) -> list[Value] | None:
-        values, cotangents, targets = [
-            list(map(self.replacement, part)) for part in GradInputs.of(op)
-        ]
+        values, cotangents, targets = GradInputs.of(op, self.replacement)
         for value in values:
             for coordinate, dependence in self.rows.of.get(value, {}).items():
                 is_asked = any(coordinate in self.rows.coordinates[t] for t in targets)

@@ -142,6 +142,8 @@ class Ring:
         return result
 
     def _add(self, first: _Scaled, second: _Scaled) -> _Scaled:
+        if first.factor < 0 and second.factor == -first.factor and second.value is not None:
+            first, second = second, first
         assert first.value is not None
         ratio = second.factor / first.factor
         if second.value is None:
