@@ -76,7 +76,7 @@ def library_ops(net):
 
 
 def compiled_kernels():
-    return len(_link._loaded)
+    return len(_link._addresses)
 
 
 @contextmanager

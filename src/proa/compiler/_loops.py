@@ -82,6 +82,9 @@ class Nest:
     row_axis: int | None
     chunks: Chunks | None = None
 
+    def __hash__(self) -> int:
+        return hash((self.axes, self.accesses, len(self.body), *self.body[-8:]))
+
     def __str__(self) -> str:
         lines = []
         for d, axis in enumerate(self.axes):
@@ -149,7 +152,6 @@ class Accumulate:
     rows: int
     left: Side
     right: Side | None
-    streams: int  # at most; decides how the loops are blocked for the cache
 
 
 Kernel: TypeAlias = Nest | Project | Accumulate

@@ -8,6 +8,10 @@ from typing import NamedTuple
 from proa.compiler._views import Buffer
 
 _LINE = 64
+# Addresses that differ by a multiple of this compete for one set of an L1 cache. A loop walks many
+# values in step, so their starts are spread over it, by its golden section.
+_WAY = 4096
+_STAGGER = 39 * _LINE
 
 
 class Use(NamedTuple):
@@ -17,12 +21,18 @@ class Use(NamedTuple):
     writes: list[Buffer]
 
 
-def place(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the bytes in all. The place that was freed last is still cached."""
+class Placement(NamedTuple):
+    offsets: dict[Buffer, int]
+    total_bytes: int
+    touched_bytes: int  # without the gaps
+
+
+def place(uses: Sequence[Use]) -> Placement:
+    """Reuses the place that was freed last, which is the likeliest to be cached."""
     last = {buffer: i for i, use in enumerate(uses) for buffer in (*use.reads, *use.writes)}
     offsets: dict[Buffer, int] = {}
     free: dict[int, list[int]] = {}  # by size
-    end = 0
+    end = touched = phase = 0
     for step, use in enumerate(uses):
         for buffer in use.writes:
             if buffer in offsets:
@@ -30,12 +40,16 @@ def place(uses: Sequence[Use]) -> tuple[dict[Buffer, int], int]:
             if places := free.get(_nbytes(buffer)):
                 offsets[buffer] = places.pop()
             else:
+                if _nbytes(buffer) >= _WAY // 4:
+                    phase += _STAGGER
+                    end += (phase - end) % _WAY
                 offsets[buffer] = end
                 end += _nbytes(buffer)
+                touched += _nbytes(buffer)
         for buffer in dict.fromkeys((*use.reads, *use.writes)):
             if last[buffer] == step:
                 free.setdefault(_nbytes(buffer), []).append(offsets[buffer])
-    return offsets, end
+    return Placement(offsets, end, touched)
 
 
 def _nbytes(buffer: Buffer) -> int:

@@ -22,7 +22,7 @@ from proa.compiler._target import Target
 from proa.compiler._views import Buffer, View, allocate, whole
 from proa.rules import dtypes
 
-_SCRATCH_BYTES = 256 << 10  # a tile is as tall as fits in this much of an L2 cache
+_SCRATCH_BYTES = 1 << 20  # a tile is as tall as fits in this much cache
 _MOST_PANELS = 4
 _TASK_CYCLES = 20_000
 
@@ -39,7 +39,7 @@ def schedule_region(region: Region, target: Target, threads: int) -> list[Call |
     )
     panel = target.panel_vectors * target.vector_bytes // itemsize
     tile = _Tile(region, panel)
-    panels = min(_SCRATCH_BYTES // tile.scratch_bytes, _MOST_PANELS)
+    panels = min(_SCRATCH_BYTES // tile.touched_bytes, _MOST_PANELS)
     if panels > 1:
         tile = _Tile(region, panel * panels)
 
@@ -71,7 +71,7 @@ def _step(unit: Group | Batch, rows: int, partials: dict[Buffer, View], target: 
         return Call(project, [weight, *streams], [len(unit)])
     if isinstance(first, RowSum):
         left, *right = [Accumulate.Side(view.shape[0], view.strides[0]) for view in first.inputs]
-        accumulate = Accumulate(dtype, rows, left, right[0] if right else None, len(unit))
+        accumulate = Accumulate(dtype, rows, left, right[0] if right else None)
         streams = [view for node in unit for view in node.inputs]
         return Call(accumulate, [partials[first.output.buffer], *streams], [len(unit)])
     return schedule_transfer(copy(first.inputs[0], first.output))
@@ -104,7 +104,7 @@ class _Tile:
         for buffer in spilled:
             self._spill(buffer)
         self.units = fuse(self._nodes, {*spilled, *self.totals}, _batch_key)
-        self.offsets, self.scratch_bytes = place([self._use(unit) for unit in self.units])
+        self.offsets, self.scratch_bytes, self.touched_bytes = place([self._use(unit) for unit in self.units])
 
     def _add(self, form: Node) -> None:
         if isinstance(form, RowSum):

@@ -26,16 +26,16 @@ class JitWorkload(HostWorkload[GroupQueueDescriptor]):
     def configure(self) -> Sequence[Step]:
         inputs = cast("Sequence[HostTensorHandle]", self.inputs)
         views = [View(Buffer(h.numel, h.dtype), h.shape, h.strides) for h in inputs]
-        with _debug.timed(f"jit: {len(self.data.block.ops)} ops"):
+        with _debug.timed(f"made a jit workload of {len(self.data.block.ops)} ops"):
             target, threads = llvm.host_target(), _C.get_num_threads()
             self._calls, outputs = compiler.schedule_block(self.data.block, views, target, threads)
             handles = dict(zip([view.buffer for view in views], inputs, strict=True))
             handles.update(zip(outputs, self.outputs, strict=True))
-            return [_launch(call, handles) for call in self._calls]
+            linked = zip(self._calls, llvm.link(self._calls), strict=True)
+            return [_launch(call, code, handles) for call, code in linked]
 
 
-def _launch(call: Call | TiledCall, handles: dict[Buffer, HostTensorHandle]) -> Launch:
-    linked = llvm.link(call)
+def _launch(call: Call | TiledCall, linked: llvm.Linked, handles: dict[Buffer, HostTensorHandle]) -> Launch:
     operands = []
     for buffer, shape, strides, offset in linked.pointers:
         if buffer not in handles:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,7 +11,6 @@ from proa.compiler._loops import Argument, Size
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
 
-ENTRY = "kernel"
 PARAMETERS = "ptr %buffers, ptr %sizes, i64 %begin, i64 %end, ptr %scratch, ptr %status"
 
 Index: TypeAlias = int | str  # an i64: known, or in a register
@@ -48,13 +47,13 @@ class Function:
         self._lines = ["entry:"]
         self._block = "entry"
         self._count = 0
-        self._declarations: dict[str, None] = {}
+        self.declarations: dict[str, None] = {}
         # What has been computed in each of the enclosing loops, and may be used again.
         self._scopes: list[dict[str, str]] = [{}]
 
-    def text(self) -> str:
-        head = f'define void @{ENTRY}({PARAMETERS}) nounwind "no-builtins" {{'
-        return "\n".join([*self._declarations, head, *self._lines, "  ret void", "}", ""])
+    def definition(self, name: str) -> str:
+        head = f'define void @{name}({PARAMETERS}) nounwind "no-builtins" {{'
+        return "\n".join([head, *self._lines, "  ret void", "}", ""])
 
     def run(self, statement: str) -> None:
         self._lines.append(f"  {statement}")
@@ -75,7 +74,7 @@ class Function:
     def call(self, result: str, name: str, *arguments: tuple[str, Index]) -> str:
         """Calls a function from outside with (type, value) pairs."""
         types = ", ".join([type_ for type_, _ in arguments])
-        self._declarations[f"declare {result} @{name}({types})"] = None
+        self.declarations[f"declare {result} @{name}({types})"] = None
         call = f"call {result} @{name}({', '.join([f'{t} {v}' for t, v in arguments])})"
         if result == "void":
             self.run(call)
@@ -177,3 +176,8 @@ class Function:
     def _enter(self, label: str) -> None:
         self._lines.append(f"{label}:")
         self._block = label
+
+
+def module_text(functions: Mapping[str, Function]) -> str:
+    declarations = {line: None for each in functions.values() for line in each.declarations}
+    return "\n".join([*declarations, *[each.definition(name) for name, each in functions.items()]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from proa import _debug
@@ -11,6 +12,7 @@ from proa.compiler._loops import Accumulate, Call, Kernel, Nest, Project, TiledC
 from proa.compiler._target import Target
 from proa.compiler._views import View
 from proa.compiler.llvm import _native
+from proa.compiler.llvm._function import Function, module_text
 from proa.compiler.llvm._nest import print_nest
 from proa.compiler.llvm._products import print_accumulate, print_project
 from proa.compiler.llvm._tile_loop import TASK_ARGUMENT, print_tile_loop, tile_table
@@ -27,25 +29,38 @@ class Linked(NamedTuple):
     task_argument: int | None = None  # the argument that is to be each task's index
 
 
-_loaded: dict[Kernel | None, _native.Code] = {}  # None is the tile loop
+_addresses: dict[Kernel | None, int] = {}  # None is the tile loop
+_modules: list[_native.Code] = []
 _lock = threading.Lock()
 
 
-def link(call: Call | TiledCall) -> Linked:
-    if isinstance(call, Call):
-        return Linked(_address(call.kernel), call.pointers, call.arguments, call.row_multiple)
-    table = tile_table(call, [_address(step.kernel) for step in call.steps])
-    return Linked(
-        _address(None),
-        table.pointers,
-        table.arguments,
-        call.tile_rows,
-        table.scratch_bytes,
-        TASK_ARGUMENT,
-    )
+def link(calls: Sequence[Call | TiledCall]) -> list[Linked]:
+    kernels: list[Kernel | None] = []
+    for call in calls:
+        kernels += [call.kernel] if isinstance(call, Call) else [None, *_step_kernels(call)]
+    addresses = iter(_load(kernels))
+    linked = []
+    for call in calls:
+        address = next(addresses)
+        if isinstance(call, Call):
+            linked.append(Linked(address, call.pointers, call.arguments, call.row_multiple))
+        else:
+            pointers, arguments, scratch = tile_table(call, [next(addresses) for _ in call.steps])
+            linked.append(
+                Linked(address, pointers, arguments, call.tile_rows, scratch, TASK_ARGUMENT)
+            )
+    return linked
 
 
-def print_kernel(kernel: Kernel | None, target: Target) -> str:
+def print_module(kernels: Mapping[str, Kernel | None], target: Target) -> str:
+    return module_text({name: _print(kernel, target) for name, kernel in kernels.items()})
+
+
+def _step_kernels(call: TiledCall) -> list[Kernel]:
+    return [step.kernel for step in call.steps]
+
+
+def _print(kernel: Kernel | None, target: Target) -> Function:
     match kernel:
         case Nest():
             return print_nest(kernel)
@@ -56,12 +71,17 @@ def print_kernel(kernel: Kernel | None, target: Target) -> str:
     return print_tile_loop()
 
 
-def _address(kernel: Kernel | None) -> int:
+def _load(kernels: Sequence[Kernel | None]) -> list[int]:
+    """The kernels' addresses. The new ones share a module, since each module has a fixed cost."""
     with _lock:
-        code = _loaded.get(kernel)
-        if code is None:
+        new = dict.fromkeys([kernel for kernel in kernels if kernel not in _addresses])
+        if new:
             target = _native.host_target()
-            text = print_kernel(kernel, target)
-            _debug.show(Level.CODE, f"kernel {len(_loaded)}, for {target.name}", lambda: text)
-            code = _loaded[kernel] = _native.load_object(_native.compile_object(text, target))
-    return code.address
+            named = {f"kernel{number}": kernel for number, kernel in enumerate(new)}
+            with _debug.timed(f"compiled {len(new)} kernels for {target.name}"):
+                text = print_module(named, target)
+                _debug.show(Level.CODE, "LLVM IR", lambda: text)
+                code = _native.load_object(_native.compile_object(text, target), list(named))
+            _modules.append(code)
+            _addresses.update(zip(new, code.addresses, strict=True))
+        return [_addresses[kernel] for kernel in kernels]

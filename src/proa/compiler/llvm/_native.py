@@ -6,12 +6,12 @@ import functools
 import itertools
 import os
 import platform
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from proa.compiler._target import AVX2, AVX512, NEON, SSE2, Target
-from proa.compiler.llvm._function import ENTRY
 
 # By the names that PROA_ISA takes, from the lowest. Each level needs the features of those below.
 _X86_LEVELS = {
@@ -25,7 +25,7 @@ _library_numbers = itertools.count()
 
 
 class Code(NamedTuple):
-    address: int
+    addresses: list[int]
     owner: object  # the code is unloaded when this is freed
 
 
@@ -57,11 +57,13 @@ def compile_object(text: str, target: Target) -> bytes:
     return bytes(machine.emit_object(module))
 
 
-def load_object(image: bytes) -> Code:
-    """Links an object file into this process, which gives it libm."""
+def load_object(image: bytes, names: Sequence[str]) -> Code:
+    """Links an object file into this process, which gives it libm, and finds its functions."""
     library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-    tracker = library.export_symbol(ENTRY).link(_linker(), f"proa{next(_library_numbers)}")
-    return Code(tracker[ENTRY], tracker)
+    for name in names:
+        library.export_symbol(name)
+    tracker = library.link(_linker(), f"proa{next(_library_numbers)}")
+    return Code([tracker[name] for name in names], tracker)
 
 
 @functools.cache

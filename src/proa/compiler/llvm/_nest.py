@@ -11,8 +11,8 @@ from proa.rules.dtypes import DType
 from proa.rules.scalar import Instruction
 
 
-def print_nest(nest: Nest) -> str:
-    return _NestPrinter(nest).text()
+def print_nest(nest: Nest) -> Function:
+    return _NestPrinter(nest).print()
 
 
 def _stored_type(dtype: DType) -> str:
@@ -32,7 +32,7 @@ class _NestPrinter:
         self._kept_axes = sum([not axis.reduced for axis in nest.axes])
         self._by_depth = self._place_instructions()
 
-    def text(self) -> str:
+    def print(self) -> Function:
         nest, function = self._nest, self._function
         for access in nest.accesses:
             if access.pointer is not None:
@@ -44,7 +44,7 @@ class _NestPrinter:
         self._emit(0)
         if nest.row_axis is None:
             self._descend()
-            return function.text()
+            return function
         with function.when(function.let("icmp slt i64 %begin, %end")):
             if nest.chunks is None:
                 self._descend()
@@ -52,7 +52,7 @@ class _NestPrinter:
                 with function.loop("%begin", "%end") as chunk:
                     self._chunk = chunk.index
                     self._descend()
-        return function.text()
+        return function
 
     def _place_instructions(self) -> list[list[int]]:
         """For each number of open loops, the instructions that can run with no more of them."""

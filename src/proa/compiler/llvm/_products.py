@@ -10,8 +10,8 @@ from proa.compiler._target import Target
 from proa.compiler.llvm._function import Function, Index, element_type, mangled, vector_type
 from proa.rules.dtypes import DType, float64
 
-_PANEL_BYTES = 16 << 10  # half of a small L1 cache
 _TOTALS_AT_ONCE = 4
+UNROLL = 3
 
 
 class _ProductPrinter:
@@ -56,7 +56,7 @@ class _ProductPrinter:
                 yield loop.index
 
 
-def print_project(kernel: Project, target: Target) -> str:
+def print_project(kernel: Project, target: Target) -> Function:
     printer = _ProductPrinter(kernel.dtype, target)
     function, lanes = printer.function, printer.lanes
     vectors = target.panel_vectors
@@ -94,11 +94,11 @@ def print_project(kernel: Project, target: Target) -> str:
                     printer.at(results, function.multiply(first, kernel.rows)),
                     count,
                 )
-    return function.text()
+    return function
 
 
-def print_accumulate(kernel: Accumulate, target: Target) -> str:
-    return _AccumulatePrinter(kernel, target).text()
+def print_accumulate(kernel: Accumulate, target: Target) -> Function:
+    return _AccumulatePrinter(kernel, target).print()
 
 
 def _stream_pointers(function: Function, stream: Index, count: int) -> list[str]:
@@ -113,9 +113,9 @@ class _AccumulatePrinter(_ProductPrinter):
         super().__init__(kernel.dtype, target)
         self._kernel = kernel
         self._sides = [side for side in (kernel.left, kernel.right) if side is not None]
-        self._unrolled = target.panel_vectors
+        self._unrolled = UNROLL
 
-    def text(self) -> str:
+    def print(self) -> Function:
         kernel, function = self._kernel, self.function
         function.pointer(0)
         function.argument(0)
@@ -123,21 +123,18 @@ class _AccumulatePrinter(_ProductPrinter):
         if kernel.right is None:
             for first, count in self.blocks(kernel.left.features, 2 * _TOTALS_AT_ONCE):
                 self._add_to_totals(first, self._sums([(first, count)]))
-            return function.text()
+            return function
         # The left side's vectors stay in registers while those of the right side pass through one.
         height = min((self.registers - 1) // (_TOTALS_AT_ONCE + 1), 5)
-        feature_bytes = kernel.streams * kernel.rows * self.dtype.itemsize
-        panel = max(_PANEL_BYTES // feature_bytes // _TOTALS_AT_ONCE, 1) * _TOTALS_AT_ONCE
-        for start, length in self.blocks(kernel.right.features, panel):
+        width = kernel.right.features
+        for first, columns in self.blocks(width, _TOTALS_AT_ONCE):
             for top, rows in self.blocks(kernel.left.features, height):
-                for offset, columns in self.blocks(length, _TOTALS_AT_ONCE):
-                    first = function.add(start, offset)
-                    sums = self._sums([(top, rows), (first, columns)])
-                    corner = function.add(function.multiply(top, kernel.right.features), first)
-                    for m in range(rows):
-                        where = function.add(corner, m * kernel.right.features)
-                        self._add_to_totals(where, sums[m * columns : (m + 1) * columns])
-        return function.text()
+                sums = self._sums([(top, rows), (first, columns)])
+                corner = function.add(function.multiply(top, width), first)
+                for m in range(rows):
+                    where = function.add(corner, m * width)
+                    self._add_to_totals(where, sums[m * columns : (m + 1) * columns])
+        return function
 
     def _clear_padding(self) -> None:
         function, rows = self.function, self._kernel.rows

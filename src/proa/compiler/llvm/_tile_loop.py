@@ -71,7 +71,7 @@ def tile_table(call: TiledCall, addresses: Sequence[int]) -> TileTable:
     return TileTable(pointers, [int(x) for x in (*header, *table)], call.scratch_bytes + 8 * slots)
 
 
-def print_tile_loop() -> str:
+def print_tile_loop() -> Function:
     function = Function()
     header = _Header(*map(function.argument, range(len(_Header._fields))))
     bases = function.advance("%scratch", "i8", header.bases)
@@ -94,7 +94,7 @@ def print_tile_loop() -> str:
         with function.when(function.let(f"icmp slt i64 {rows}, {header.tile_rows}"), rare=True):
             function.zero("%scratch", header.bases)
         _print_steps(function, header, bases, pointers, tile.index, rows)
-    return function.text()
+    return function
 
 
 def _print_steps(
