@@ -11,7 +11,6 @@ from proa.compiler.llvm._function import Function, Index, element_type, mangled,
 from proa.rules.dtypes import DType, float64
 
 _TOTALS_AT_ONCE = 4
-UNROLL = 3
 
 
 class _ProductPrinter:
@@ -113,7 +112,6 @@ class _AccumulatePrinter(_ProductPrinter):
         super().__init__(kernel.dtype, target)
         self._kernel = kernel
         self._sides = [side for side in (kernel.left, kernel.right) if side is not None]
-        self._unrolled = UNROLL
 
     def print(self) -> Function:
         kernel, function = self._kernel, self.function
@@ -149,7 +147,7 @@ class _AccumulatePrinter(_ProductPrinter):
 
     def _sums(self, ranges: list[tuple[Index, int]]) -> list[str]:
         """For a first feature and a count on each side, the vectors whose lanes make each total."""
-        function, step = self.function, self._unrolled * self.lanes
+        function = self.function
         count = ranges[0][1] * (ranges[1][1] if len(ranges) > 1 else 1)
         starts = [
             function.multiply(r[0], s.stride) for r, s in zip(ranges, self._sides, strict=True)
@@ -158,16 +156,15 @@ class _AccumulatePrinter(_ProductPrinter):
             pointers = _stream_pointers(function, stream.index, len(ranges))
             pointers = list(map(self.at, pointers, starts))
             carried = [(self.vector, total) for total in stream.carried]
-            with function.loop(0, self._kernel.rows, step, carried) as row:
+            with function.loop(0, self._kernel.rows, self.lanes, carried) as row:
                 here = [self.at(pointer, row.index) for pointer in pointers]
-                for lane in range(0, step, self.lanes):
-                    self._add_terms(row.carried, here, lane, [count for _, count in ranges])
+                self._add_terms(row.carried, here, [count for _, count in ranges])
             stream.carried = row.carried
         return stream.carried
 
-    def _add_terms(self, sums: list[str], pointers: list[str], row: int, counts: list[int]) -> None:
+    def _add_terms(self, sums: list[str], pointers: list[str], counts: list[int]) -> None:
         def vector(side: int, feature: int) -> str:
-            return self.load(self.at(pointers[side], feature * self._sides[side].stride + row))
+            return self.load(self.at(pointers[side], feature * self._sides[side].stride))
 
         lefts = [vector(0, m) for m in range(counts[0])]
         if len(counts) == 1:
