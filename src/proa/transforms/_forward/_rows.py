@@ -68,7 +68,7 @@ def _multiplied_axis(op: OpDesc, position: int, axis: int) -> int | None:
 # Where an input's axis ends up in the output, or None if the op mixes places along it.
 _AXIS_RULES: dict[str, Callable[[OpDesc, int, int], int | None]] = {
     **{name: _broadcast_axis for name, info in OPS.items() if info.kind == "elementwise"},
-    **dict.fromkeys(("partial", "clone", "cast", "expand"), _broadcast_axis),
+    **dict.fromkeys(("partial", "clone", "reattach", "cast", "expand"), _broadcast_axis),
     **dict.fromkeys(("slice", "cat", "slice_scatter", "gather", "scatter_add"), _axis_beside_dim),
     "sum": _reduced_axis,
     "reshape": _reshaped_axis,

@@ -292,6 +292,11 @@ class StreamEmitter(Rewriter):
                 inputs.append(broadcast_to(streams[position], TensorType(shape, operand.dtype)))
             else:
                 inputs.append(ops.full(shape, 0, operand.dtype))
+        if op.type == "matmul" and inputs[1].ndim == 2 and inputs[0].shape[:-1] == (1,):
+            # One row's product is next to no work, and in this form it fuses with its neighbours.
+            return ops.sum(ops.mul(ops.permute(inputs[0], (1, 0)), inputs[1]), (0,), True)
+        if op.type == "reattach":
+            return inputs[1]
         if op.type in ("reshape", "expand"):
             reshaped: Value = info.make(inputs[0], shapes[-1])
             return reshaped
