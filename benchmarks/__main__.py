@@ -16,6 +16,8 @@ from benchmarks.suite import Suite, System
 from benchmarks.suites import SUITES
 
 _SELF_CHECK_SLACK = 0.1
+# In cores. Sharing a core slows a pool that meets at barriers far more than it does other code.
+_TOLERABLE_LOAD = 0.2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             tabulate = _self_check_tables if options.self_check else _tables
             for text in filter(None, map(str, tabulate(suite, systems, results))):
                 print(f"\n{text}", flush=True)
+            if busy := [row for row in results if results[row].other_load > _TOLERABLE_LOAD]:
+                print(f"\nUNRELIABLE: other processes used these cores during {', '.join(busy)}")
     if failures:
         print(f"\nFAILED: {', '.join(failures)}")
     return 1 if failures else 0

@@ -1,9 +1,11 @@
-"""The machine: its description, and its arithmetic rate as a yardstick."""
+"""The machine: its description, how busy it is, and its arithmetic rate as a yardstick."""
 
 from __future__ import annotations
 
+import os
 import platform
 import re
+import sys
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -19,6 +21,19 @@ def describe() -> str:
     versions = [f"{name} {_version(name)}" for name in ("proa", "torch", "jax", "numpy")]
     python = f"Python {platform.python_version()}"
     return f"{_cpu()}; threads: {', '.join(threads)}; {', '.join([*versions, python])}"
+
+
+def busy_seconds() -> float:
+    """The time that this process's cores have spent on anyone's work; 0 where that is not known."""
+    if sys.platform != "linux":
+        return 0
+    ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    ticks = 0
+    for name, *counts in map(str.split, Path("/proc/stat").read_text().splitlines()):
+        if name in ours:
+            user, nice, system, _idle, _waiting, irq, soft_irq, stolen = map(int, counts[:8])
+            ticks += user + nice + system + irq + soft_irq + stolen
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _cpu() -> str:

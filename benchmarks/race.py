@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+from benchmarks.machine import busy_seconds
 from benchmarks.results import Arrays, MismatchError, Result, check
 from benchmarks.suite import Case, System
 from benchmarks.worker import Worker, WorkerError
@@ -52,6 +54,9 @@ class Runner:
             self._time(max(1, self._steps_per_turn // 4))
         return self._time(self._steps_per_turn) / self._steps_per_turn
 
+    def cpu_seconds(self) -> float:
+        return sum(os.times()[:4])
+
     def _time_calls(self, steps: int) -> float:
         began = perf_counter()
         for _ in range(steps):
@@ -70,8 +75,7 @@ def race(row: str, systems: Sequence[System], reference: System, rounds: int) ->
             for system in systems:
                 if system != reference:
                     runners.enter(system, timed=system.timed)
-            for index in range(rounds):
-                runners.run_round(index)
+            runners.run(rounds)
         return runners.result
 
 
@@ -101,12 +105,16 @@ class _Field:
             else:
                 self._workers.pop(system.name).close()
 
-    def run_round(self, index: int) -> None:
-        # Every other round runs backwards, so that a steady drift favours nobody.
-        for name in list(self._workers)[:: -1 if index % 2 else 1]:
-            with self._dropping_on_failure(name):
-                seconds = self._workers[name].call("turn")
-                self.result.turns.setdefault(name, []).append(seconds)
+    def run(self, rounds: int) -> None:
+        began, others = perf_counter(), -busy_seconds()
+        for index in range(rounds):
+            # Every other round runs backwards, so that a steady drift favours nobody.
+            for name, worker in list(self._workers.items())[:: -1 if index % 2 else 1]:
+                with self._dropping_on_failure(name):
+                    others += worker.call("cpu_seconds")
+                    self.result.turns.setdefault(name, []).append(worker.call("turn"))
+                    others -= worker.call("cpu_seconds")
+        self.result.other_load = (others + busy_seconds()) / (perf_counter() - began)
 
     @contextmanager
     def _dropping_on_failure(self, name: str) -> Iterator[None]:

@@ -45,6 +45,7 @@ class Result:
     first_call: dict[str, float] = field(default_factory=dict)
     facts: dict[str, Mapping[str, float]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    other_load: float = 0  # how many cores other processes kept busy during the rounds
 
     def seconds(self, system: str) -> float | None:
         return median(self.turns[system]) if system in self.turns else None

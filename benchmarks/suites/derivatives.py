@@ -43,7 +43,7 @@ def _torch_compiled(row: str) -> Case:
     def step(points: torch.Tensor) -> Any:
         nonlocal compiled
         if compiled is None:
-            compiled = torch.compile(make_fx(model.step)(points))
+            compiled = torch.compile(make_fx(lambda points: model.step(points))(points))
         with torch.no_grad():
             return compiled(points)
 
