@@ -7,6 +7,7 @@ from proa import _C_ops
 from proa._generated.methods import OpMethods
 from proa._size import Size
 from proa.autograd._recorder import Recorder
+from proa.functions._methods import TensorMethods
 from proa.rules.dtypes import DType
 
 _T = TypeVar("_T", bound=Tensor)
@@ -16,7 +17,7 @@ ops = _C_ops
 class DyGradNode:
     def name(self) -> str: ...
 
-class Tensor(OpMethods):
+class Tensor(OpMethods, TensorMethods):
     requires_grad: bool
     grad: Tensor | None
     data: Tensor

@@ -1,12 +1,83 @@
 """Proa: a deep-learning framework in which each operator is written once."""
 
-from proa import autograd
-from proa._C import Tensor, get_default_dtype, get_num_threads, set_default_dtype, set_num_threads
-from proa._errors import DTypeError, ShapeError
-from proa._exchange import from_dlpack, from_numpy, to_numpy
-from proa._generated.functions import *
-from proa._size import Size
-from proa.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
-from proa.rules.dtypes import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
+# ruff: noqa: F403
 
-Tensor.numpy = to_numpy
+import importlib as _importlib
+import typing as _typing
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from proa import autograd as autograd
+from proa import functions as _functions
+from proa._C import Tensor as Tensor
+from proa._C import get_default_dtype as get_default_dtype
+from proa._C import get_num_threads as get_num_threads
+from proa._C import set_default_dtype as set_default_dtype
+from proa._C import set_num_threads as set_num_threads
+from proa._errors import DTypeError as DTypeError
+from proa._errors import ShapeError as ShapeError
+from proa._exchange import from_dlpack as from_dlpack
+from proa._exchange import from_numpy as from_numpy
+from proa._generated import functions as _ops
+from proa._generated.functions import *
+from proa._size import Size as Size
+from proa.autograd import enable_grad as enable_grad
+from proa.autograd import inference_mode as inference_mode
+from proa.autograd import is_grad_enabled as is_grad_enabled
+from proa.autograd import no_grad as no_grad
+from proa.autograd import set_grad_enabled as set_grad_enabled
+from proa.functions import *
+from proa.rules import dtypes as _dtypes
+
+__version__ = "0.1.0"
+
+dtype = _dtypes.DType
+bool = _dtypes.bool_
+uint8 = _dtypes.uint8
+int8 = _dtypes.int8
+int16 = short = _dtypes.int16
+int32 = int = _dtypes.int32
+int64 = long = _dtypes.int64
+float16 = half = _dtypes.float16
+bfloat16 = _dtypes.bfloat16
+float32 = float = _dtypes.float32
+float64 = double = _dtypes.float64
+
+if _typing.TYPE_CHECKING:
+    from proa import jit as jit
+    from proa import nn as nn
+    from proa import optim as optim
+    from proa import runtime as runtime
+    from proa import static as static
+
+    compile = jit.to_static
+else:
+    # Hidden from type checkers: they cannot read a computed `__all__`, and a `__getattr__` would
+    # make every misspelt name pass.
+    __all__ = [
+        *_ops.__all__,
+        *_functions.__all__,
+        *("DTypeError", "ShapeError", "Size", "Tensor", "autograd", "from_dlpack", "from_numpy"),
+        *("get_default_dtype", "get_num_threads", "set_default_dtype", "set_num_threads"),
+        *("enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"),
+        *("dtype", "bool", "uint8", "int8", "int16", "int32", "int64", "short", "int", "long"),
+        *("float16", "bfloat16", "float32", "float64", "half", "float", "double"),
+        *("e", "inf", "nan", "pi"),
+    ]
+
+    # Loaded on first use, which keeps `import proa` quick.
+    _LAZY_PACKAGES = ("jit", "nn", "optim", "runtime", "static")
+    _LAZY_NAMES = {"compile": ("jit", "to_static")}
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_PACKAGES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        if name in _LAZY_NAMES:
+            package, attribute = _LAZY_NAMES[name]
+            return getattr(__getattr__(package), attribute)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_LAZY_PACKAGES, *_LAZY_NAMES, "__version__"]

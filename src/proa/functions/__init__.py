@@ -1,0 +1,55 @@
+"""Library functions: plain Python over the ops, so that they work in every mode.
+
+Users reach them as `proa.<name>`, or as methods. A module's `__all__` lists those in `proa`.
+"""
+
+# ruff: noqa: F403
+
+from typing import TYPE_CHECKING
+
+from proa.functions import (
+    _arithmetic,
+    _casts,
+    _comparison,
+    _creation,
+    _data,
+    _devices,
+    _dtypes,
+    _methods,
+    _movement,
+    _products,
+    _random,
+    _reductions,
+    _shapes,
+)
+from proa.functions._arithmetic import *
+from proa.functions._casts import *
+from proa.functions._comparison import *
+from proa.functions._creation import *
+from proa.functions._data import *
+from proa.functions._devices import *
+from proa.functions._dtypes import *
+from proa.functions._movement import *
+from proa.functions._products import *
+from proa.functions._random import *
+from proa.functions._reductions import *
+from proa.functions._shapes import *
+
+# Type checkers follow the star imports, but not a computed list.
+if not TYPE_CHECKING:
+    __all__ = [
+        *_arithmetic.__all__,
+        *_casts.__all__,
+        *_comparison.__all__,
+        *_creation.__all__,
+        *_data.__all__,
+        *_devices.__all__,
+        *_dtypes.__all__,
+        *_movement.__all__,
+        *_products.__all__,
+        *_random.__all__,
+        *_reductions.__all__,
+        *_shapes.__all__,
+    ]
+
+_methods.attach_methods()

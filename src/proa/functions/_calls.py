@@ -1,0 +1,72 @@
+"""What every library function has in common: its keywords' spellings, and its errors' form."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from proa._C import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_ARGUMENT_ERRORS = (TypeError, ValueError, IndexError, RuntimeError, ArithmeticError)
+
+
+def library_function(function: F) -> F:
+    """Starts each error with the function's name, in place of that of whatever it called.
+
+    Also takes `axis` and `keepdims`, and a variadic parameter by keyword: `zeros(size=(2, 3))`.
+    """
+    return alias(function.__name__, function)
+
+
+def alias(name: str, function: F) -> F:
+    """`function` as a library function of another name."""
+    body = inspect.unwrap(function)
+    renamed, variadic = _extra_keywords(body)
+    extra = {*renamed, variadic}
+
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if not kwargs:
+                return body(*args)
+            for keyword in extra.intersection(kwargs):
+                if keyword == variadic:
+                    args += (kwargs.pop(keyword),)
+                elif renamed[keyword] in kwargs:
+                    raise TypeError(f"{keyword} and {renamed[keyword]} are the same argument")
+                else:
+                    kwargs[renamed[keyword]] = kwargs.pop(keyword)
+            return body(*args, **kwargs)
+        except _ARGUMENT_ERRORS as error:
+            blame(name, error)
+            raise
+        except AttributeError as error:
+            if isinstance(error.obj, Tensor) or error.name not in ("shape", "ndim", "dtype"):
+                raise
+            raise TypeError(f"{name}: expected a Tensor, not {type(error.obj).__name__}") from None
+
+    call.__name__ = call.__qualname__ = name
+    if name != body.__name__:
+        # Pickle finds a function by its module and name.
+        call.__module__ = "proa"
+    return cast(F, call)
+
+
+def blame(name: str, error: Exception) -> None:
+    """Puts `name` at the head of the error's message."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        message = re.sub(r"^\w+(: |\(\) (?=got|missing|takes))", "", error.args[0])
+        error.args = (f"{name}: {message}",)
+
+
+def _extra_keywords(body: Callable[..., Any]) -> tuple[dict[str, str], str]:
+    if not inspect.isfunction(body):
+        return {}, ""
+    names, variadic, _ = inspect.getargs(body.__code__)
+    return {old: new for old, new in _NUMPY_SPELLINGS.items() if new in names}, variadic or ""

@@ -1,0 +1,158 @@
+"""Conversions between dtypes, and the constructors that are named after them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, overload
+
+from proa import _C_ops as ops
+from proa._C import Tensor
+from proa._size import Size
+from proa.functions._arguments import cast_to, is_array
+from proa.functions._calls import library_function
+from proa.functions._creation import uninitialised
+from proa.functions._data import as_tensor
+from proa.functions._devices import Device, check_device
+from proa.rules import dtypes
+from proa.rules.dtypes import DType
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+    "is_floating_point",
+]
+
+
+def construct(arguments: tuple[Any, ...], dtype: DType, device: Device) -> Tensor:
+    """What `Tensor(3, 4)`, given sizes, and `Tensor([0])`, given data, make."""
+    check_device(device)
+    if len(arguments) == 1:
+        (data,) = arguments
+        if isinstance(data, Size):
+            return uninitialised(data, dtype)
+        if isinstance(data, Tensor):
+            return ops.reshape(cast_to(data, dtype), data.shape)
+        if hasattr(data, "__len__") or is_array(data):
+            return as_tensor(data, dtype)
+    return uninitialised(arguments or (0,), dtype)
+
+
+class TensorType(type):
+    """The kind of `FloatTensor`: it makes plain tensors of one dtype, and recognises them."""
+
+    by_name: ClassVar[dict[str, TensorType]] = {}
+    dtype: DType
+
+    def __call__(cls, *arguments: Any, device: Device = None) -> Tensor:
+        return construct(arguments, cls.dtype, device)
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+def _tensor_type(name: str, dtype: DType) -> TensorType:
+    TensorType.by_name[name] = TensorType(name, (), {"dtype": dtype, "__module__": "proa"})
+    return TensorType.by_name[name]
+
+
+BoolTensor = _tensor_type("BoolTensor", dtypes.bool_)
+ByteTensor = _tensor_type("ByteTensor", dtypes.uint8)
+CharTensor = _tensor_type("CharTensor", dtypes.int8)
+ShortTensor = _tensor_type("ShortTensor", dtypes.int16)
+IntTensor = _tensor_type("IntTensor", dtypes.int32)
+LongTensor = _tensor_type("LongTensor", dtypes.int64)
+HalfTensor = _tensor_type("HalfTensor", dtypes.float16)
+BFloat16Tensor = _tensor_type("BFloat16Tensor", dtypes.bfloat16)
+FloatTensor = _tensor_type("FloatTensor", dtypes.float32)
+DoubleTensor = _tensor_type("DoubleTensor", dtypes.float64)
+
+
+@library_function
+def to(
+    input: Tensor,
+    *targets: Tensor | DType | Device | bool,
+    device: Device = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """The tensor on a device, in a dtype, or like another tensor; itself, if it is so already."""
+    check_device(device)
+    flags = []  # non_blocking, then copy
+    for target in targets:
+        if isinstance(target, bool):
+            flags.append(target)
+        elif not isinstance(target, Tensor | DType):
+            check_device(target)
+        elif dtype is not None:
+            raise TypeError("the dtype is given twice")
+        else:
+            dtype = target if isinstance(target, DType) else target.dtype
+    return (
+        ops.cast(input, dtype or input.dtype) if copy or any(flags[1:]) else cast_to(input, dtype)
+    )
+
+
+@overload
+def type(input: Tensor, dtype: None = None) -> str: ...
+@overload
+def type(input: Tensor, dtype: DType | TensorType | str, non_blocking: bool = False) -> Tensor: ...
+@library_function
+def type(
+    input: Tensor, dtype: DType | TensorType | str | None = None, non_blocking: bool = False
+) -> Tensor | str:
+    """The tensor as a dtype, a type such as `FloatTensor`, or its name; with none, that name."""
+    if dtype is None:
+        return next(
+            f"proa.{n}" for n, kind in TensorType.by_name.items() if isinstance(input, kind)
+        )
+    if isinstance(dtype, str):
+        package, _, name = dtype.partition(".")
+        if package not in ("proa", "torch") or name not in TensorType.by_name:
+            raise ValueError(f"there is no tensor type {dtype!r}")
+        dtype = TensorType.by_name[name]
+    return cast_to(input, dtype.dtype if isinstance(dtype, TensorType) else dtype)
+
+
+@library_function
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor in the dtype of `other`."""
+    return cast_to(input, other.dtype)
+
+
+def caster(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def cast(input: Tensor) -> Tensor:
+        return input if input.dtype is dtype else ops.cast(input, dtype)
+
+    cast.__doc__ = f"The tensor as {dtype.name}; itself, if it is so already."
+    return cast
+
+
+def cpu(input: Tensor) -> Tensor:
+    """The tensor on the CPU."""
+    return input
+
+
+@library_function
+def cuda(input: Tensor, device: Device | int = None, non_blocking: bool = False) -> Tensor:
+    """`to("cuda")`."""
+    return to(input, "cuda")
+
+
+@library_function
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a floating-point one."""
+    return input.dtype.is_floating_point
+
+
+def element_size(input: Tensor) -> int:
+    """The bytes that one element takes."""
+    return input.dtype.itemsize
