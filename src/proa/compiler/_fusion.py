@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from proa.compiler._body import cost_of
-from proa.compiler._nodes import Map, Node, Pointwise, Reduce, writers
+from proa.compiler._nodes import Map, Node, Pointwise, Reduce, sources_of, writers
 from proa.compiler._stages import DisjointSets, Edge, assign_phases, assign_stages, run_order
 from proa.compiler._views import Buffer, Sizes, View, common_shape
 
@@ -54,10 +54,7 @@ def fuse(
     Nodes that are ready at the same time and have the same `batch_key` make a batch.
     """
     written = writers(nodes)
-    sources = [
-        list({source for view in node.inputs for source in written.get(view.buffer, ())})
-        for node in nodes
-    ]
+    sources = sources_of(nodes)
     # The maps whose results may stay in registers.
     maps = {n.output.buffer: n for n in nodes if isinstance(n, Map) and n.output.is_whole}
     stages = _stages(nodes, sources, written, maps)
@@ -74,6 +71,9 @@ def fuse(
     for members in sets.split(range(len(nodes))):
         parts += _split(nodes, members)  # type: ignore[arg-type]
     ordered = [[nodes[position] for position in parts[i]] for i in run_order(parts, sources)]
+    # Within a phase the opaque nodes come first, while the values that they read are cached.
+    phase_of = {node: phase for node, (phase, _) in zip(nodes, stages, strict=True)}
+    ordered.sort(key=lambda part: (phase_of[part[0]], isinstance(part[0], Pointwise)))
 
     opaque = [node for node in nodes if not isinstance(node, Pointwise)]
     stored = {view.buffer for node in opaque for view in node.inputs}.union(results)

@@ -70,6 +70,12 @@ def writers(nodes: Sequence[Node]) -> dict[Buffer, list[int]]:
     return found
 
 
+def sources_of(nodes: Sequence[Node]) -> list[list[int]]:
+    """For each node, the positions of those whose results it reads."""
+    written = writers(nodes)
+    return [list({i for view in n.inputs for i in written.get(view.buffer, ())}) for n in nodes]
+
+
 def pruned(nodes: Sequence[Node], results: Iterable[Buffer]) -> list[Node]:
     """The nodes that `results` depend on."""
     needed = set(results)

@@ -2,38 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from proa.compiler._from_ops import GraphBuilder, is_fusible, is_product, shape_of
-from proa.compiler._regions import products_left_out
+from proa.compiler._nodes import Matmul, Node, sources_of
+from proa.compiler._regions import Region, worthwhile_regions
 from proa.compiler._stages import DisjointSets, assign_phases, run_order
 from proa.compiler._views import allocate
 from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
 
+_SLIGHT_TERMS = 4096
 
-def tileable_products(
+
+def claim_products(
     program: Program, fusible: Collection[OpDesc], offered: Collection[OpDesc]
-) -> set[OpDesc]:
-    """Those matrix products among `offered` that are better run in row tiles with `fusible` ops."""
-    products = {op for op in offered if is_product(op)}
-    if not products:
-        return set()
+) -> dict[OpDesc, int]:
+    """The products among `offered` that are better generated along with the `fusible` ops.
+
+    Each comes with the phase that it has to wait for, to be in one block with all of its region.
+    """
+    claimed = {op: 0 for op in offered if is_product(op)}
+    if not claimed:
+        return claimed
     given = [*program.inputs, *program.constants]
     builder = GraphBuilder({value: allocate(shape_of(value), value.dtype) for value in given})
     for op in program.ops:
-        if op in products or op in fusible or (_is_view(op) and is_fusible(op)):
+        if op in claimed or op in fusible or _is_view(op):
             builder.add(op)
         else:
             builder.add_opaque(op)
     results = [builder.view(value).buffer for value in program.results]
-    return products - products_left_out(builder.nodes, results)
+    nodes = worthwhile_regions(builder.nodes, results)
+    regions = {i: node for i, node in enumerate(nodes) if isinstance(node, Region)}
+    for node in nodes:
+        if isinstance(node, Matmul) and node.op and not (regions and _is_slight(node, node.op)):
+            claimed.pop(node.op, None)
+    opaque = [n.op is not None and n.op not in claimed and type(n) in (Node, Matmul) for n in nodes]
+    phases = assign_phases(sources_of(nodes), opaque, [True] * len(nodes))
+    for position, region in reversed(regions.items()):
+        claimed |= {f.op: phases[position] for f in region.forms if f.op and f.op in claimed}
+    return claimed
 
 
-def partition(program: Program, taken: Collection[OpDesc]) -> list[OpDesc]:
+def _is_slight(node: Matmul, op: OpDesc) -> bool:
+    """Whether a product takes less than a call would, or stands for many rows that are the same."""
+    left, right = node.inputs
+    hoisted = left.shape[0] == 1 and any(size != 1 for size in op.operands[0].shape[:-1])
+    return hoisted or left.shape[0] * right.size <= _SLIGHT_TERMS
+
+
+def partition(program: Program, taken: Mapping[OpDesc, int]) -> list[OpDesc]:
     """The program's ops in an order that runs, with those that are `taken` moved into `call` ops.
 
-    A block is as much as can run without a break. Ops that cost nothing, which are the views and
-    the fusible ops without operands, are repeated wherever they are needed.
+    A block is as much as can run without a break, and `taken` gives each op's earliest phase. Ops
+    that cost nothing, the views and those without operands, are repeated wherever they are needed.
     """
     free = {
         op.outputs[0]: op for op in program.ops if _is_view(op) or (op in taken and not op.inputs)
@@ -84,12 +106,12 @@ def _is_view(op: OpDesc) -> bool:
 
 
 def _parts(
-    ops: Sequence[OpDesc], sources: Sequence[Sequence[int]], taken: Collection[OpDesc]
+    ops: Sequence[OpDesc], sources: Sequence[Sequence[int]], taken: Mapping[OpDesc, int]
 ) -> list[list[int]]:
     opaque = [op not in taken for op in ops]
     # Products do not wait, so that those of one region stay together.
     eager = [op in taken and (OPS[op.type].combine is not None or not is_fusible(op)) for op in ops]
-    phases = assign_phases(sources, opaque, eager)
+    phases = assign_phases(sources, opaque, eager, [taken.get(op, 0) for op in ops])
     sets: DisjointSets[int] = DisjointSets()
     for position, found in enumerate(sources):
         for source in found:

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
-from proa.compiler._nodes import Map, Matmul, Node, pruned, writers
+from proa.compiler._nodes import Map, Matmul, Node, pruned, sources_of, writers
 from proa.compiler._rows import RowSum, batch_size, by_rows, keeps_rows, row_inputs
 from proa.compiler._stages import DisjointSets, run_order
 from proa.compiler._views import Buffer, View, filled, whole
-from proa.ir import OpDesc
 
 
 @dataclass(eq=False, slots=True)
@@ -25,22 +24,15 @@ class Region(Node):
     merged_into: dict[Buffer, Buffer] = field(default_factory=dict)
 
 
-def products_left_out(nodes: Sequence[Node], results: Collection[Buffer]) -> set[OpDesc | None]:
-    """The ops of the products that the kernel library would do better."""
-    nodes = _with_regions(pruned(nodes, results), results, _pays)
-    return {node.op for node in nodes if isinstance(node, Matmul) and not _is_hoisted(node)}
+def worthwhile_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> Sequence[Node]:
+    """`nodes` with a `Region` wherever tiles are faster than the kernel library's products."""
+    return _with_regions(pruned(nodes, results), results, _pays)
 
 
 def form_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> list[Node]:
     """Replaces every product, with all that can share its tiles, by a `Region`."""
     tiled = _merge_sums(_with_regions(nodes, results, lambda region: True), results)
     return [part for n in tiled for part in (as_loops(n) if isinstance(n, Matmul) else [n])]
-
-
-def _is_hoisted(node: Matmul) -> bool:
-    """Whether the product's op has many rows that are all the same."""
-    assert node.op is not None
-    return node.output.shape[0] == 1 and any(n != 1 for n in node.op.operands[0].shape[:-1])
 
 
 def _pays(region: Region) -> bool:
@@ -143,9 +135,7 @@ class _RegionFinder:
                     self._keep(members, needed, placed)
             self._keep([b for b in stage if b not in self._forms], needed, placed)
         nodes = sorted(placed, key=placed.__getitem__)
-        written = writers(nodes)
-        sources = [[i for view in n.inputs for i in written.get(view.buffer, ())] for n in nodes]
-        return [nodes[i] for i in run_order([[i] for i in range(len(nodes))], sources)]
+        return [nodes[i] for i in run_order([[i] for i in range(len(nodes))], sources_of(nodes))]
 
     def _keep(self, buffers: list[Buffer], needed: set[Buffer], placed: dict[Node, int]) -> None:
         for buffer in reversed(buffers):

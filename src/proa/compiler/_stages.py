@@ -14,11 +14,13 @@ class Edge(NamedTuple):
     is_barrier: bool  # whether the source has to be in an earlier stage
 
 
-def assign_stages(edges: Sequence[Sequence[Edge]], eager: Sequence[bool]) -> list[int]:
+def assign_stages(
+    edges: Sequence[Sequence[Edge]], eager: Sequence[bool], floors: Sequence[int] = ()
+) -> list[int]:
     """The earliest stage for an eager vertex or one that nothing reads; otherwise the latest."""
-    stages: list[int] = []
-    for incoming in edges:
-        stages.append(max([stages[source] + barrier for source, barrier in incoming], default=0))
+    stages = list(floors) or [0] * len(edges)
+    for vertex, incoming in enumerate(edges):
+        stages[vertex] = max([stages[vertex], *[stages[s] + barrier for s, barrier in incoming]])
     latest: dict[int, int] = {}
     for vertex in reversed(range(len(edges))):
         if not eager[vertex]:
@@ -30,7 +32,10 @@ def assign_stages(edges: Sequence[Sequence[Edge]], eager: Sequence[bool]) -> lis
 
 
 def assign_phases(
-    sources: Sequence[Sequence[int]], opaque: Sequence[bool], shrinks: Sequence[bool]
+    sources: Sequence[Sequence[int]],
+    opaque: Sequence[bool],
+    shrinks: Sequence[bool],
+    floors: Sequence[int] = (),
 ) -> list[int]:
     """Stages that start with their opaque vertices.
 
@@ -48,7 +53,7 @@ def assign_phases(
         holds_memory.append(opaque[vertex] or freed > 0)
         eager.append(opaque[vertex] or shrinks[vertex] or freed > 1)
     edges = [[Edge(s, opaque[vertex]) for s in found] for vertex, found in enumerate(sources)]
-    return assign_stages(edges, eager)
+    return assign_stages(edges, eager, floors)
 
 
 def run_order(parts: Sequence[Sequence[int]], sources: Sequence[Iterable[int]]) -> list[int]:

@@ -104,7 +104,9 @@ class _Tile:
         for buffer in spilled:
             self._spill(buffer)
         self.units = fuse(self._nodes, {*spilled, *self.totals}, _batch_key)
-        self.offsets, self.scratch_bytes, self.touched_bytes = place([self._use(unit) for unit in self.units])
+        self.offsets, self.scratch_bytes, self.touched_bytes = place(
+            [self._use(unit) for unit in self.units]
+        )
 
     def _add(self, form: Node) -> None:
         if isinstance(form, RowSum):

@@ -35,7 +35,9 @@ class JitWorkload(HostWorkload[GroupQueueDescriptor]):
             return [_launch(call, code, handles) for call, code in linked]
 
 
-def _launch(call: Call | TiledCall, linked: llvm.Linked, handles: dict[Buffer, HostTensorHandle]) -> Launch:
+def _launch(
+    call: Call | TiledCall, linked: llvm.Linked, handles: dict[Buffer, HostTensorHandle]
+) -> Launch:
     operands = []
     for buffer, shape, strides, offset in linked.pointers:
         if buffer not in handles:
@@ -71,11 +73,11 @@ class JitBackend(HostBackend):
         return OPS[op.type].has_kernel
 
     def group(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
-        own = {op for op in program.ops if assignment[op] == self.name}
+        own = {op: 0 for op in program.ops if assignment[op] == self.name}
         if not own:
             return program.ops
         library = [op for op in program.ops if assignment[op] == "cpu"]
-        return compiler.partition(program, own | compiler.tileable_products(program, own, library))
+        return compiler.partition(program, own | compiler.claim_products(program, own, library))
 
     def create_workload(self, data: QueueDescriptor) -> JitWorkload:
         if isinstance(data, QueueDescriptorWithParameters):
