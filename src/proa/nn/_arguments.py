@@ -1,0 +1,67 @@
+"""Checks and normal forms of the arguments that layers share with their functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Pair = tuple[int, int]
+IntOrPair = int | Sequence[int]
+
+
+def pair(op: str, name: str, value: IntOrPair, least: int) -> Pair:
+    """One number for both image axes, or one for each."""
+    items: list[Any] = list(value) if isinstance(value, Iterable) else [value]
+    if len(items) not in (1, 2) or not all(hasattr(item, "__index__") for item in items):
+        raise TypeError(f"{op}: {name} must be one integer or two, but is {value!r}")
+    height, width = operator.index(items[0]), operator.index(items[-1])
+    if min(height, width) < least:
+        raise ValueError(f"{op}: {name} must be at least {least}, but is {value!r}")
+    return height, width
+
+
+def check_named_padding(op: str, padding: str, stride: Pair) -> None:
+    if padding not in ("same", "valid"):
+        raise ValueError(f"{op}: padding must be numbers, 'same' or 'valid', but is {padding!r}")
+    if padding == "same" and stride != (1, 1):
+        raise ValueError(f"{op}: padding 'same' needs a stride of 1, but the stride is {stride}")
+
+
+def check_fraction(op: str, name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{op}: {name} must be between 0 and 1, but is {value}")
+
+
+def refuse(op: str, **requested: bool) -> None:
+    """Raises for the first of PyTorch's options that was asked for, and that Proa lacks."""
+    for name, asked in requested.items():
+        if asked:
+            raise NotImplementedError(f"{op}: only the default of {name} is supported")
+
+
+def padding_row(op: str, padding_idx: int | None, rows: int) -> int | None:
+    if padding_idx is None:
+        return None
+    if not -rows <= padding_idx < rows:
+        raise IndexError(f"{op}: padding_idx {padding_idx} is out of range for {rows} embeddings")
+    return padding_idx % rows
+
+
+def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """PyTorch's two older flags, where either is given, overrule `reduction`."""
+    if size_average is not None or reduce is not None:
+        if reduce is not None and not reduce:
+            return "none"
+        return "mean" if size_average is None or size_average else "sum"
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"{op}: reduction must be 'none', 'mean' or 'sum', but is {reduction!r}")
+    return reduction
+
+
+def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Symbolic sizes pass: the ops check those once they are known."""
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b
+        for a, b in zip(first, second, strict=True)
+    )

@@ -1,0 +1,159 @@
+"""Layers with weights, other than the convolutions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from proa._C import Tensor
+from proa._errors import ShapeError
+from proa.functions import empty
+from proa.nn import functional as F
+from proa.nn import init
+from proa.nn._arguments import padding_row, refuse
+from proa.nn._module import Module
+from proa.nn._parameter import Parameter
+from proa.rules.dtypes import DType
+
+
+def new_parameter(shape: Sequence[int], device: Any, dtype: DType | None) -> Parameter:
+    return Parameter(empty(tuple(shape), dtype=dtype, device=device))
+
+
+def reset_affine(weight: Tensor, bias: Tensor | None) -> None:
+    """PyTorch's default for linear maps: uniform within `1 / sqrt(fan_in)` of 0."""
+    fan_in, _ = init._calculate_fan_in_and_fan_out(weight)
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
+    init.uniform_(weight, -bound, bound)
+    if bias is not None:
+        init.uniform_(bias, -bound, bound)
+
+
+class Linear(Module):
+    """`input @ weight.T + bias`, from (..., in_features) to (..., out_features)."""
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features = in_features
+        self.out_features = out_features
+        self.weight = new_parameter((out_features, in_features), device, dtype)
+        self.register_parameter(
+            "bias", new_parameter((out_features,), device, dtype) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_affine(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"{sizes}, bias={self.bias is not None}"
+
+
+class LayerNorm(Module):
+    """Gives the trailing dimensions mean 0 and variance 1, then a learnt scale and shift."""
+
+    weight: Parameter | None
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(normalized_shape, Iterable):
+            normalized_shape = (normalized_shape,)
+        self.normalized_shape = tuple(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        for name, wanted in ("weight", elementwise_affine), ("bias", elementwise_affine and bias):
+            parameter = new_parameter(normalized_shape, device, dtype) if wanted else None
+            self.register_parameter(name, parameter)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        affine = f"elementwise_affine={self.elementwise_affine}, bias={self.bias is not None}"
+        return f"{self.normalized_shape}, eps={self.eps}, {affine}"
+
+
+class Embedding(Module):
+    """A table of vectors, from indices (...) to (..., embedding_dim).
+
+    Row `padding_idx` starts as zeros and is not trained.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        *,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        refuse(
+            "Embedding",
+            max_norm=max_norm is not None,
+            scale_grad_by_freq=scale_grad_by_freq,
+            sparse=sparse,
+        )
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
+        self.weight = new_parameter((num_embeddings, embedding_dim), device, dtype)
+        self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
+    ) -> Self:
+        """A layer on the memory of `embeddings`."""
+        if embeddings.ndim != 2:
+            raise ShapeError(f"Embedding: expected a matrix, not shape {tuple(embeddings.shape)}")
+        layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx)
+        layer.weight = Parameter(embeddings, requires_grad=not freeze)
+        return layer
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach()[self.padding_idx])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

@@ -1,0 +1,342 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
+
+from proa._C import Tensor
+from proa.autograd import no_grad
+from proa.functions import empty
+from proa.nn._parameter import Parameter
+from proa.rules import dtypes
+
+T = TypeVar("T")
+Role = Literal["parameter", "buffer", "transient buffer", "module"]
+_BUFFERS: tuple[Role, ...] = ("buffer", "transient buffer")
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """A computation with state. Subclasses assign their parts in `__init__` and define `forward`.
+
+    Parameters, buffers and child modules are ordinary attributes, so reading one costs nothing
+    extra. `_members` lists them again, with their roles, in the order of registration.
+    """
+
+    _members: dict[str, tuple[Role, Any]]
+    training: bool
+
+    def __init__(self) -> None:
+        vars(self).update(_members={}, training=True)
+
+    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define forward()")
+
+    forward: Callable[..., Any] = _missing_forward
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    # Registration
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(name, param, "parameter")
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Adds state that is not trained. Only a persistent buffer is in `state_dict`."""
+        self._register(name, tensor, "buffer" if persistent else "transient buffer")
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register(name, module, "module")
+
+    register_module = add_module
+
+    def _role_of(self, name: str) -> Role | None:
+        return self._members[name][0] if name in vars(self).get("_members", ()) else None
+
+    def _register(self, name: str, value: object, role: Role) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a {role}'s name must be a string, not {type(name).__name__}")
+        if not name or "." in name:
+            raise KeyError(f"a {role}'s name must not be empty or contain a dot, but is {name!r}")
+        before = self._role_of(name)
+        if hasattr(self, name) and before not in (_BUFFERS if role in _BUFFERS else (role,)):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
+        self._assign(name, value, role)
+
+    def _assign(self, name: str, value: object, role: Role) -> None:
+        where = f"{type(self).__name__}.{name}"
+        if "_members" not in vars(self):
+            raise AttributeError(f"call super().__init__() before assigning the {role} {where}")
+        expected = {"parameter": Parameter, "module": Module}.get(role, Tensor)
+        if value is not None and not isinstance(value, expected):
+            raise TypeError(
+                f"the {role} {where} must be a {expected.__name__} or None, "
+                f"not {type(value).__name__}"
+            )
+        vars(self)[name] = value
+        self._members[name] = (role, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Parameter):
+            self._assign(name, value, "parameter")
+        elif isinstance(value, Module):
+            self._assign(name, value, "module")
+        elif role := self._role_of(name):
+            self._assign(name, value, role)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._members.pop(name, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A shallow copy has attributes of its own, so it needs a list of its own.
+        vars(self).update(state, _members=dict(state["_members"]))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    # Traversal
+
+    def _own(self, *roles: Role) -> dict[str, Any]:
+        return {name: value for name, (role, value) in self._members.items() if role in roles}
+
+    # PyTorch code often reads these three, private as they are.
+
+    @property
+    def _parameters(self) -> Mapping[str, Parameter | None]:
+        return MappingProxyType(self._own("parameter"))
+
+    @property
+    def _buffers(self) -> Mapping[str, Tensor | None]:
+        return MappingProxyType(self._own(*_BUFFERS))
+
+    @property
+    def _modules(self) -> Mapping[str, Module | None]:
+        return MappingProxyType(self._own("module"))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _distinct(_present(self._own("module")))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first, each with its dotted path."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in _present(self._own("module")):
+            yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def _named_tensors(
+        self, roles: tuple[Role, ...], prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        named = (
+            (_join(path, name), tensor)
+            for path, owner in owners
+            for name, tensor in _present(owner._own(*roles))
+        )
+        return _distinct(named) if remove_duplicate else named
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named_tensors(("parameter",), prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once, even where weights are tied."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named_tensors(_BUFFERS, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Module:
+        module = self
+        for name in target.split(".") if target else ():
+            module = module._own("module").get(name)  # type: ignore[assignment]
+            if module is None:
+                raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
+        return module
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Modes and gradients
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: mode must be True or False, but is {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_gradients(self.parameters(), set_to_none)
+
+    # State
+
+    def state_dict(
+        self,
+        *,
+        destination: dict[str, Any] | None = None,
+        prefix: str = "",
+        keep_vars: bool = False,
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by dotted name, on the module's own memory."""
+        state = {} if destination is None else destination
+        for role in ("parameter", "buffer"):
+            for name, tensor in _present(self._own(role)):
+                state[prefix + name] = tensor if keep_vars else tensor.detach()
+        for name, child in _present(self._own("module")):
+            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copies the values in. If anything does not fit, nothing is changed."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict, not {type(state_dict).__name__}")
+        # Not a subclass's state_dict, which may rename or leave out entries.
+        own = Module.state_dict(self, keep_vars=True)
+        keys = IncompatibleKeys(
+            [key for key in own if key not in state_dict],
+            [key for key in state_dict if key not in own],
+        )
+        faults = []
+        if strict and keys.missing_keys:
+            faults.append(f"missing keys: {keys.missing_keys}")
+        if strict and keys.unexpected_keys:
+            faults.append(f"unexpected keys: {keys.unexpected_keys}")
+        shared = [(key, own[key], state_dict[key]) for key in own if key in state_dict]
+        for key, tensor, value in shared:
+            if not isinstance(value, Tensor):
+                faults.append(f"{key!r} must be a Tensor, not {type(value).__name__}")
+            elif value.shape != tensor.shape:
+                faults.append(
+                    f"size mismatch for {key!r}: the state has shape {tuple(value.shape)}, "
+                    f"but the module {tuple(tensor.shape)}"
+                )
+        if faults:
+            heading = f"load_state_dict: the state does not fit this {type(self).__name__}:"
+            raise RuntimeError("\n  ".join([heading, *faults]))
+        with no_grad():
+            for _, tensor, value in shared:
+                tensor.copy_(value)
+        return keys
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows between the parentheses."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        children = self._own("module")
+        if not children and len(lines) <= 1:
+            return f"{type(self).__name__}({''.join(lines)})"
+        for name, child in children.items():
+            lines += f"({name}): {child!r}".splitlines()
+        return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+
+    # Conversion
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Converts the floating-point parameters and buffers in place; arguments as `Tensor.to`."""
+        # A target that names no dtype leaves each of two different ones as it is.
+        dtype, other = (
+            empty(0, dtype=probe).to(*args, **kwargs).dtype
+            for probe in (dtypes.float32, dtypes.float64)
+        )
+        if dtype is not other:
+            return self
+        if not dtype.is_floating_point:
+            raise TypeError(f"Module.to: dtype must be a floating-point type, but is {dtype}")
+        for module in self.modules():
+            for name, buffer in _present(module._own(*_BUFFERS)):
+                if buffer.dtype.is_floating_point:
+                    setattr(module, name, buffer.to(dtype))
+        for parameter in self.parameters():
+            if parameter.dtype.is_floating_point and parameter.dtype is not dtype:
+                # The object stays the same, since optimizers and tied weights refer to it.
+                parameter.data = parameter.detach().to(dtype)
+                if parameter.grad is not None:
+                    parameter.grad = parameter.grad.detach().to(dtype)
+        return self
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
+    def float(self) -> Self:
+        return self.to(dtypes.float32)
+
+    def double(self) -> Self:
+        return self.to(dtypes.float64)
+
+
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    for tensor in tensors:
+        if set_to_none:
+            tensor.grad = None
+        elif (grad := tensor.grad) is not None:
+            if grad.requires_grad:
+                grad = tensor.grad = grad.detach()
+            grad.zero_()
+
+
+def _join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _present(members: Mapping[str, T | None]) -> Iterator[tuple[str, T]]:
+    return ((name, member) for name, member in members.items() if member is not None)
+
+
+def _distinct(named: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:
+    seen: dict[int, T] = {}
+    for name, member in named:
+        if id(member) not in seen:
+            seen[id(member)] = member
+            yield name, member

@@ -1,0 +1,60 @@
+"""The layers' computations as functions, spelled as in `torch.nn.functional`."""
+
+from proa._generated import functional as _rules
+from proa._generated.functional import *  # noqa: F403
+from proa.nn.functional._activations import (
+    celu,
+    elu,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    log_softmax,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    silu,
+    softmax,
+    softmin,
+    softsign,
+    tanhshrink,
+)
+from proa.nn.functional._convolution import conv2d, conv_transpose2d
+from proa.nn.functional._dropout import dropout
+from proa.nn.functional._embedding import embedding
+from proa.nn.functional._losses import cross_entropy, l1_loss, mse_loss, nll_loss
+
+__all__ = [
+    "celu",
+    "conv2d",
+    "conv_transpose2d",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "embedding",
+    "gelu",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "l1_loss",
+    "leaky_relu",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "mse_loss",
+    "nll_loss",
+    "prelu",
+    "relu",
+    "relu6",
+    "selu",
+    "silu",
+    "softmax",
+    "softmin",
+    "softsign",
+    "tanhshrink",
+]
+__all__ += _rules.__all__
