@@ -179,4 +179,10 @@ void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tens
 
 bool depends_on(const Tensor& output, const Tensor& input) { return Pass({output}).reaches(input); }
 
+bool has_history_beyond(const Tensors& tensors, const Tensors& leaves) {
+  const Pass pass(tensors);
+  const auto reached = [&](const Tensor& leaf) { return pass.reaches(leaf); };
+  return std::ssize(pass.leaves()) > std::count_if(leaves.begin(), leaves.end(), reached);
+}
+
 }  // namespace proa

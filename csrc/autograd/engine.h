@@ -22,4 +22,7 @@ void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tens
 // Whether a gradient of `output` would flow through its history to `input`.
 bool depends_on(const Tensor& output, const Tensor& input);
 
+// Whether a gradient of `tensors` would reach any leaf but these.
+bool has_history_beyond(const Tensors& tensors, const Tensors& leaves);
+
 }  // namespace proa

@@ -33,7 +33,7 @@ def outside_history_error(where: SourceLine | None) -> CaptureError:
 def origins(state: State) -> list[Value]:
     """Every value at which gradients leave the program."""
     outside = [external.origin for external in state.real_tensors() if external.origin]
-    return list(dict.fromkeys([*state.leaves, *outside]))
+    return list(dict.fromkeys([*state.leaves, *outside, *state.outside_origins]))
 
 
 def differentiate(
@@ -90,7 +90,7 @@ def _check_outside_histories(
 
 
 def _require_unrelated(state: State, computed: External, target: External) -> None:
-    if _C.depends_on(computed.tensor, target.tensor):
+    if state.outer or _C.depends_on(computed.tensor, target.tensor):
         raise outside_history_error(state.builder.source)
     state.unrelated.setdefault((computed.slot, target.slot), state.builder.source)
 

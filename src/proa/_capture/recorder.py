@@ -13,6 +13,7 @@ from proa._capture.arguments import as_operand, converted
 from proa._capture.source import CaptureError, user_line
 from proa._capture.state import State
 from proa._capture.tensors import Traced
+from proa.autograd._recorder import Recorder
 from proa.ir import OPS, OpInfo, Program, SourceLine, Value, ops
 from proa.ir import descriptors as described
 from proa.rules.dtypes import float64
@@ -31,8 +32,9 @@ class SymbolicNode:
 
 
 class ProgramRecorder:
-    def __init__(self, program: Program) -> None:
-        self.state = State(self, program)
+    def __init__(self, program: Program, outer: Recorder | None = None) -> None:
+        """With `outer`, the tensors that the program takes in are those of that recorder."""
+        self.state = State(self, program, outer)
         self.settings: list[tuple[Callable[[], Any], Any, SourceLine | None]] = []
 
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
@@ -106,8 +108,9 @@ class ProgramRecorder:
                 f"{'a leaf' if base is traced.alias else 'a view of a leaf'} tensor that requires"
                 " grad cannot be modified in place, except under no_grad()"
             )
-        taken_without_grad = traced.base is not None and base.parent and not _is_detached(base)
-        if taken_without_grad and (value.requires_grad or self._operand(traced.base).requires_grad):
+        if traced.base is None or base.parent is None or _is_detached(base):
+            return
+        if value.requires_grad or self._operand(traced.base).requires_grad:
             raise RuntimeError(
                 "a view that was taken under no_grad() cannot be modified in place outside it"
             )
@@ -136,6 +139,14 @@ class ProgramRecorder:
             for traced, gradient in found.items():
                 gradients.accumulate(state, traced, gradient, create_graph)
             return ()
+
+    def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
+        state = self.state
+        with state.operation("grad"):
+            values = [state.traced(tensor).alias.read() for tensor in tensors]
+            own = {state.traced(leaf).leaf for leaf in leaves}
+            others = [origin for origin in gradients.origins(state) if origin not in own]
+            return any(state.rehearsal.dependencies(values, others))
 
     def get_attribute(self, tensor: Tensor, name: str) -> Any:
         with self.state.operation(name):

@@ -10,10 +10,11 @@ from proa import ir
 from proa._C import Tensor
 from proa._capture.aliases import Alias
 from proa._capture.overlap import propagate, span_of
+from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.tensors import External, Slots, Traced
 from proa._errors import DTypeError, ShapeError
-from proa.autograd._recorder import Recorder, paused
+from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value
 from proa.rules.dtypes import float64
 from proa.transforms import Rehearsal
@@ -40,8 +41,9 @@ class _FlaggingBuilder(ir.Builder):
 
 
 class State:
-    def __init__(self, recorder: Recorder, program: Program) -> None:
+    def __init__(self, recorder: Recorder, program: Program, outer: Recorder | None) -> None:
         self.recorder = recorder
+        self.outer = outer
         self.program = program
         self.builder = _FlaggingBuilder(program)
         self.rehearsal = Rehearsal()
@@ -49,6 +51,7 @@ class State:
         self.input_slots: dict[Value, int] = {}
         self.externals: dict[int, Traced] = {}  # by the real tensor's id
         self.leaves: dict[Value, Traced] = {}
+        self.outside_origins: list[Value] = []  # inputs that require grad, and have no slot
         # (a, b) of slots: an inner gradient by b is whole only while a's history does not reach b.
         self.unrelated: dict[tuple[int, int], SourceLine | None] = {}
         self.is_closed = False
@@ -59,12 +62,12 @@ class State:
         """Ops emitted inside belong to the user's current line, and errors name the operation."""
         if self.is_closed:
             raise RuntimeError(
-                f"{name}: the tensor was kept from inside a compiled function while that was being"
-                " captured, and has no values; return it from the function instead"
+                f"{name}: the tensor was kept from inside a function while compile or vmap traced"
+                " it, and has no values; return it from the function instead"
             )
         self.builder.source = user_line()
         try:
-            with paused(), self.builder:
+            with recording(self.outer), self.builder:
                 yield
         except _ARGUMENT_ERRORS as error:
             if type(error) in _ARGUMENT_ERRORS:
@@ -73,7 +76,7 @@ class State:
 
     def traced(self, tensor: Tensor) -> Traced:
         traced: Traced | None = tensor._symbol
-        if traced is None:
+        if traced is None or (self.outer and traced.recorder is not self.recorder):
             return self._captured(tensor)
         if traced.recorder is not self.recorder:
             raise CaptureError.at("a symbolic tensor of another program is used in this one")
@@ -107,10 +110,11 @@ class State:
         """Takes in the real tensor that `slot` holds now. One tensor may be in several slots."""
         if known := self.externals.get(id(tensor)):
             return known
-        value = self.new_input(TensorType(tuple(tensor.shape), tensor.dtype), slot, name)
+        value = self.new_input(TensorType(tuple(map(unwrapped, tensor.shape)), tensor.dtype), slot, name)
         root = Alias(value, tensor._strides)
+        span = (0, 0) if self.outer else span_of(tensor)
         external = External(
-            tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span_of(tensor)
+            tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span
         )
         traced = Traced(self.recorder, root, tensor._base, external=external)
         if tensor.requires_grad:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 class Recorder(Protocol):
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
-        """`arguments` are in the rule's order, with None for a default. `add_` is `add` in place."""
+        """`arguments` are in the rule's order, None for a default. `add_` is `add` in place."""
 
     def record_grad(
         self,
@@ -29,7 +29,10 @@ class Recorder(Protocol):
         create_graph: bool,
         accumulate: bool,
     ) -> Sequence[Tensor | None]:
-        """With `accumulate` the gradients are added to `grad`, of every leaf if no input is given."""
+        """With `accumulate`, adds the gradients to `grad`: every leaf's, if no input is given."""
+
+    def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
+        """Whether a gradient of `tensors` would reach any leaf but these."""
 
     def get_attribute(self, tensor: Tensor, name: str) -> Any:
         """One of grad, requires_grad, data, grad_fn, is_leaf, _base and _strides."""

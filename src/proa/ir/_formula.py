@@ -31,7 +31,7 @@ __all__ = [
 
 
 def product(sizes: Shape) -> Size:
-    total: Size = math.prod(sizes)  # type: ignore[arg-type]
+    total: Size = math.prod(sizes)
     return total
 
 

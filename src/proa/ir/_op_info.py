@@ -51,6 +51,9 @@ class OpInfo:
     differentiable: tuple[str, ...]
     linear: tuple[str, ...]
     combine: str | None  # of a reduction: the elementwise op that it folds
+    axes: tuple[str, ...] | None  # if set, a leading batch axis only shifts these parameters
+    # Otherwise the op on a batch. It also takes whether each input has the axis, and its size.
+    batch: Callable[..., Value] | None = None
     composite: Callable[..., Any] | None = None
     gradient: StGradNode | None = None
     # Of an elementwise op or predicate; takes only the inputs.

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Number: TypeAlias = bool | int | float | SymbolicSize
 
+_NUMBER_DTYPES: dict[type, DType] = {bool: dtypes.bool_, float: dtypes.float64}
+
 
 class TensorType(NamedTuple):
     shape: Shape
@@ -72,7 +74,7 @@ class Value:
 
 def literal(number: Number, dtype: DType | None = None) -> Value:
     """A number as an operand: weak, unless it is given a dtype."""
-    natural = {bool: dtypes.bool_, float: dtypes.float64}.get(type(number), dtypes.int64)
+    natural = _NUMBER_DTYPES.get(type(number), dtypes.int64)
     value = Value((), dtype or natural, weak=dtype is None)
     value.number = number
     return value

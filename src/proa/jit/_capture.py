@@ -17,7 +17,7 @@ from proa._capture.source import CaptureError
 from proa.autograd._recorder import paused, recording
 from proa.ir import Program, SourceLine
 from proa.jit._guards import Guard, Guards
-from proa.jit._structure import Structure, is_immutable, take_apart
+from proa._capture.structure import Structure, is_immutable, take_apart
 from proa.jit._watcher import Watcher
 
 
@@ -102,7 +102,7 @@ def _argument_names(function: Callable[..., Any], structure: Structure) -> list[
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
     except (TypeError, ValueError):
-        parameters = {}.values()  # type: ignore[assignment]
+        parameters = {}.values()
     positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names = []
     for position in structure.positions:

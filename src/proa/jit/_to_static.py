@@ -8,6 +8,7 @@ import types
 import warnings
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
+from itertools import repeat
 from typing import Any, overload
 
 from proa import _C, _debug
@@ -15,7 +16,7 @@ from proa._C import Tensor
 from proa._capture.boundary import Backends
 from proa.ir import Program
 from proa.jit._capture import Capture
-from proa.jit._structure import take_apart
+from proa._capture.structure import take_apart
 from proa.nn import Module
 from proa.runtime._network import resolve_backends
 
@@ -44,7 +45,7 @@ class CompiledFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors: Sequence[Tensor] = args
         layout: Hashable = len(args)
-        if kwargs or not all([isinstance(argument, Tensor) for argument in args]):
+        if kwargs or not all(map(isinstance, args, repeat(Tensor))):
             tensors, structure = take_apart((args, kwargs))
             layout = structure.key()
         if _C.recorder_for(tensors):

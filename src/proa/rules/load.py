@@ -19,10 +19,10 @@ RULE_FOLDER = Path(__file__).parent / "ops"
 
 _FIELDS = {
     *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
-    *("backward", "backward_fast", "linear", "forms", "operator"),
+    *("backward", "backward_fast", "linear", "axes", "batch", "forms", "operator"),
     *("dtypes", "scalar", "combine", "strides", "offset", "inverse"),
 }
-_KINDS = ("elementwise", "predicate", "reduction", "view")
+_KINDS = ("elementwise", "predicate", "reduction", "view", "random")
 _FORMS = ("function", "method", "inplace", "functional")
 _DTYPE_CHECKS = {
     "float": "True",
@@ -145,6 +145,7 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         kind=kind,
         kernel=entry.word("kernel"),
         linear=entry.words("linear", [a.name for a in arguments]) or (),
+        axes=entry.words("axes", [a.name for a in arguments]),
         operator=entry.word("operator", lower.OPERATORS),
         dtypes=entry.word("dtypes", _DTYPE_CHECKS) or ("all" if kind == "predicate" else "float"),
     )
@@ -157,11 +158,13 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
     if elementwise:
         _make_elementwise(rule, composite or entry.text("scalar"))
     elif kind == "reduction":
-        rule.combine = entry.text("combine").value
+        rule.combine, rule.axes = entry.text("combine").value, ("dim",)
     elif kind == "view" and composite is None:
         _make_view(rule, entry)
     elif composite is None and rule.kernel is None:
         raise RuleError(entry.where, f"{name} needs a kernel or a composite")
+    if "batch" in entry.nodes:
+        _make_batch(rule, entry.text("batch"))
     if rule.has_kernel and len(outputs) > 1:
         raise RuleError(entry.where, f"{name} has a kernel, so it must have one output")
     _register(book, rule, composite)
@@ -229,6 +232,12 @@ def _make_view(rule: Rule, entry: _Entry) -> None:
     rule.strides = _formula(f"strides_{rule.name}", placed, entry.text("strides"), Type.DIMS)
     rule.offset = _formula(f"offset_{rule.name}", placed, offset, Type.INT)
     rule.inverse = _formula(f"inverse_{rule.name}", written, entry.text("inverse"), Type.TENSOR)
+
+
+def _make_batch(rule: Rule, text: Text) -> None:
+    flags = [Argument(f"{a.name}_batched", Type.BOOL) for a in rule.inputs]
+    arguments = [*rule.arguments, *flags, Argument("batch_size", Type.INT)]
+    rule.batch = _formula(f"batch_{rule.name}", arguments, text, Type.TENSOR)
 
 
 def _register(book: RuleBook, rule: Rule, composite: Text | None) -> None:
@@ -303,6 +312,7 @@ def _declare_fast(book: RuleBook, rule: Rule, name: str, formula: Text) -> Text:
         kind=rule.kind if rule.is_elementwise else None,
         kernel=None if rule.is_elementwise else name,
         linear=("grad",),
+        axes=rule.axes,
         text={"composite": formula.value},
     )
     if fast.is_elementwise:

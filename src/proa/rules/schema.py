@@ -56,6 +56,9 @@ class Rule:
     linear: tuple[str, ...] = ()
     forms: tuple[str, ...] = ()
     operator: str | None = None
+    # Under vmap: the parameters that name an axis, if shifting them is all, or else a formula.
+    axes: tuple[str, ...] | None = None
+    batch: Formula | None = None
     # Elementwise ops and predicates.
     dtypes: str = "float"
     promote: Formula | None = None
@@ -107,8 +110,7 @@ class Rule:
         return writes_first or "inplace" in self.forms
 
     def formulas(self) -> Iterator[Formula]:
-        """Those that are printed as both C++ and Python."""
-        own = (self.promote, self.infer, self.composite, self.strides, self.offset, self.inverse)
+        own = (self.promote, self.infer, self.composite, self.strides, self.offset, self.inverse, self.batch)
         yield from (formula for formula in own if formula)
         yield from self.backward.values()
 

@@ -13,7 +13,7 @@ from proa._exchange import to_numpy
 from proa.autograd._recorder import paused
 from proa.runtime._feeds import as_tensor
 from proa.runtime._network import resolve_backends, wrong_names
-from proa.static._program import Program
+from proa.static._program import Program, as_list
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -38,7 +38,7 @@ class Executor:
         Writes to real tensors, such as an optimizer's step, take place on every run.
         """
         feed = {} if feed is None else feed
-        fetches = [fetch_list] if isinstance(fetch_list, Tensor) else list(fetch_list)
+        fetches = as_list(fetch_list)
         _check_arguments(program, feed, fetches)
         slots = program._recorder.state.input_slots
         with paused():

@@ -104,8 +104,8 @@ def gradients(
 
     The results can be differentiated in turn. An input that no output depends on gives None.
     """
-    roots, targets = _as_list(outputs), _as_list(inputs)
-    seeds = [None] * len(roots) if grad_outputs is None else _as_list(grad_outputs)
+    roots, targets = as_list(outputs), as_list(inputs)
+    seeds = [None] * len(roots) if grad_outputs is None else as_list(grad_outputs)
     if len(seeds) != len(roots):
         raise ValueError(f"gradients: there are {len(roots)} outputs but {len(seeds)} gradients")
     if not all(isinstance(tensor, Tensor) for tensor in roots + targets):
@@ -125,7 +125,7 @@ def gradients(
         return list(autograd.grad(roots, targets, seeds, create_graph=True, allow_unused=True))
 
 
-def _as_list(items: Any) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     return [items] if isinstance(items, Tensor) or items is None else list(items)
 
 

@@ -3,6 +3,7 @@
 Gradients are expanded first: they follow the identity of values, which `simplify` does not keep.
 """
 
+from proa.transforms._batching import batch
 from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
 from proa.transforms._products import jvp_program, vjp_program
@@ -11,7 +12,7 @@ from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
 from proa.transforms._specialize import specialize
 
-__all__ = [
+__all__ = ["batch",
     "Rehearsal",
     "decompose",
     "expand_gradients",

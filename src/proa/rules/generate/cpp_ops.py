@@ -56,7 +56,7 @@ def ops_source(book: RuleBook) -> str:
     parts = [_define(cpp.signature(helper), cpp.body(helper)) for helper in book.helpers.values()]
     for rule in book.rules.values():
         for formula in rule.formulas():
-            if formula is not rule.inverse:  # only programs write through views by value
+            if formula is not rule.inverse and formula is not rule.batch:  # for programs alone
                 head = cpp.signature(formula, rebinds_callers=formula is rule.infer)
                 parts.append(_define(f"[[maybe_unused]] static {head}", cpp.body(formula)))
         if rule.has_kernel or rule.strides or rule.backward:

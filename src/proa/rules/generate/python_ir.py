@@ -171,8 +171,9 @@ def _registration(book: RuleBook, rule: Rule) -> str:
         "differentiable": repr(rule.differentiable),
         "linear": repr(rule.linear),
         "combine": repr(rule.combine),
+        "axes": repr(rule.axes),
     }
-    for key in ("infer", "promote", "composite", "strides", "offset", "inverse"):
+    for key in ("infer", "promote", "composite", "strides", "offset", "inverse", "batch"):
         if formula := getattr(rule, key):
             fields[key] = formula.name
     if rule.backward:

@@ -163,6 +163,7 @@
       if exponent == 2:
           return grad * (2 * input)
       return grad * (exponent * pow_constant(input, exponent - 1))
+  axes: []
 
 - op: pow_tensor
   doc: The general power.

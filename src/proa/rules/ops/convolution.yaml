@@ -46,6 +46,17 @@
         sides = padding[:2] + tuple(spread[i] - padding[i] - size[i] for i in range(2))
         return conv_transpose2d(grad, weight, None, stride, sides, dilation, groups, layout)
 
+    def batch_into_channels(images: Tensor, layout: str) -> Tensor:
+        # Each example has a weight of its own, so it becomes a group.
+        axis = channel_axis(layout)
+        moved = permute(images, tuple(d + 1 if d < axis else 0 if d == axis else d for d in range(5)))
+        return reshape(moved, replaced(images.shape[1:], axis, images.shape[0] * images.shape[axis + 1]))
+
+    def batch_out_of_channels(images: Tensor, batch_size: int, layout: str) -> Tensor:
+        axis = channel_axis(layout)
+        split = images.shape[:axis] + (batch_size, images.shape[axis] // batch_size) + images.shape[axis + 1 :]
+        return permute(reshape(images, split), (axis,) + tuple(d for d in range(5) if d != axis))
+
     def sum_per_channel(grad: Tensor, layout: str) -> Tensor:
         return sum(grad, tuple(d for d in range(4) if d != channel_axis(layout)), False)
 
@@ -72,6 +83,14 @@
     input: conv2d_input_grad(grad, weight, input.shape, stride, padding, dilation, groups, layout)
     weight: conv2d_weight_grad(input, grad, weight.shape[2:], stride, padding, dilation, groups, layout)
     bias: sum_per_channel(grad, layout)
+  batch: |
+    if not weight_batched and not bias_batched:
+        return conv2d(merge_batch(input), weight, bias, stride, padding, dilation, groups, layout)
+    images = batch_into_channels(batched(input, input_batched, batch_size), layout)
+    kernels = merge_batch(batched(weight, weight_batched, batch_size))
+    shifts = None if bias is None else merge_batch(batched(bias, bias_batched, batch_size))
+    result = conv2d(images, kernels, shifts, stride, padding, dilation, groups * batch_size, layout)
+    return batch_out_of_channels(result, batch_size, layout)
 
 - op: conv_transpose2d
   doc: The adjoint of `conv2d` in its input. Padding crops the result, and a negative side extends it.
@@ -97,6 +116,14 @@
     input: conv2d(grad, weight, None, stride, padding, dilation, groups, layout)
     weight: conv2d_weight_grad(grad, input, weight.shape[2:], stride, padding, dilation, groups, layout)
     bias: sum_per_channel(grad, layout)
+  batch: |
+    if not weight_batched and not bias_batched:
+        return conv_transpose2d(merge_batch(input), weight, bias, stride, padding, dilation, groups, layout)
+    images = batch_into_channels(batched(input, input_batched, batch_size), layout)
+    kernels = merge_batch(batched(weight, weight_batched, batch_size))
+    shifts = None if bias is None else merge_batch(batched(bias, bias_batched, batch_size))
+    result = conv_transpose2d(images, kernels, shifts, stride, padding, dilation, groups * batch_size, layout)
+    return batch_out_of_channels(result, batch_size, layout)
 
 - op: conv2d_weight_grad
   doc: The adjoint of `conv2d` in its weight.
@@ -119,4 +146,8 @@
   backward:
     input: conv2d_input_grad(grad_output, grad, input.shape, stride, padding, dilation, groups, layout)
     grad_output: conv2d(input, grad, None, stride, padding, dilation, groups, layout)
+  batch: |
+    images = batch_into_channels(batched(input, input_batched, batch_size), layout)
+    slopes = batch_into_channels(batched(grad_output, grad_output_batched, batch_size), layout)
+    return conv2d_weight_grad(images, slopes, kernel_size, stride, padding, dilation, groups * batch_size, layout)
   linear: [input, grad_output]

@@ -26,6 +26,7 @@
 - op: random_uniform
   doc: Draws from [0, 1).
   args: (Tensor state, int[] size, DType dtype)
+  kind: random
   infer: &float_draws |
     check_float("dtype", dtype)
     return random_type(state, size, dtype)
@@ -34,12 +35,14 @@
 - op: random_normal
   doc: Draws from the standard normal distribution.
   args: (Tensor state, int[] size, DType dtype)
+  kind: random
   infer: *float_draws
   kernel: random_normal
 
 - op: random_integers
   doc: Draws int64 numbers evenly from `low` up to `high`.
   args: (Tensor state, int[] size, int low, int high)
+  kind: random
   infer: |
     check(low < high, f"low {low} must be less than high {high}", ValueError)
     return random_type(state, size, int64)
@@ -48,5 +51,6 @@
 - op: random_permutation
   doc: The int64 numbers from 0 up to `size`, shuffled.
   args: (Tensor state, int size)
+  kind: random
   infer: random_type(state, (size,), int64)
   kernel: random_permutation

@@ -26,6 +26,16 @@
       if other.ndim == 2:
           return matmul(transpose(as_rows(input), 0, 1), as_rows(grad))
       return matmul(transpose(input, -1, -2), grad)
+  batch: |
+    if not other_batched and other.ndim <= 2:
+        return matmul(input, other)
+    if not input_batched and input.ndim <= 2 and other.ndim == 2:
+        return matmul(other, transpose(input, 0, -1))
+    left = batched(input, input_batched, 1)
+    right = batched(other, other_batched, 1)
+    right = unsqueeze(right, -1) if right.ndim == 2 else right
+    rank = max(left.ndim, right.ndim) - 1
+    return matmul(with_example_rank(left, rank), with_example_rank(right, rank))
   linear: [input, other]
   operator: matmul
   forms: [function, method]

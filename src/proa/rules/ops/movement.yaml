@@ -4,6 +4,7 @@
   infer: TensorType(input.shape, own_dtype(input))
   kernel: copy
   backward: {input: grad}
+  axes: []
   linear: [input]
 
 - op: cast
@@ -12,6 +13,7 @@
   infer: TensorType(input.shape, dtype)
   kernel: cast
   backward: {input: grad}
+  axes: []
   linear: [input]
 
 - op: reattach
@@ -22,6 +24,7 @@
     return same_as(value)
   composite: clone(value)
   backward: {history: grad}
+  axes: []
 
 - op: cat
   doc: Joins tensors along an existing dimension.
@@ -48,6 +51,7 @@
       for i in range(position):
           start += tensors[i].shape[dim]
       return slice(grad, dim, start, start + tensors[position].shape[dim], 1)
+  axes: [dim]
   linear: [tensors]
 
 - op: slice_scatter
@@ -68,6 +72,7 @@
   backward:
     input: slice_scatter(grad, zeros(src.shape, grad.dtype), dim, start, step)
     src: slice(grad, dim, start, start + src.shape[dim] * step, step)
+  axes: [dim]
 
 - define: |
     def check_index(index: Tensor, name: str, shape: Dims, dim: int) -> None:
@@ -86,6 +91,7 @@
   kernel: gather
   backward:
     input: scatter_add(zeros(input.shape, grad.dtype), dim, index, grad)
+  axes: [dim]
   linear: [input]
   forms: [function, method]
 
@@ -108,4 +114,5 @@
           if used.shape[d] != src.shape[d]:
               used = slice_scatter(zeros(replaced(used.shape, d, src.shape[d]), grad.dtype), used, d, 0, 1)
       return used
+  axes: [dim]
   forms: [function, method, inplace]

@@ -22,6 +22,7 @@
   backward:
     input: times(out * (grad - sum(grad * out, (dim,), True)), beta)
   backward_fast: softmax_grad
+  axes: [dim]
 
 - op: log_softmax
   doc: The logarithm of `softmax`, without its underflow.
@@ -34,6 +35,7 @@
   backward:
     input: times(grad - exp(out) * sum(grad, (dim,), True), beta)
   backward_fast: log_softmax_grad
+  axes: [dim]
 
 - define: |
     def trailing_axes(input: Tensor, count: int) -> Dims:

@@ -95,6 +95,7 @@
           return all_but_last(carried, dim) * all_but_first(out, dim)
       return all_but_first(carried, dim) * all_but_last(out, dim)
     term: linear_scan(factor, grad, dim, not reverse)
+  axes: [dim]
   linear: [term]
 
 - op: amax
@@ -131,12 +132,14 @@
     check_has_elements(input.shape, axes)
     return TensorType(reduced_shape(input.shape, axes, keepdim), int64)
   kernel: argmax
+  axes: [dim]
 
 - op: argmin
   doc: The index of the first smallest element along `dim`. NaN counts as smallest.
   args: (Tensor input, int dim, bool keepdim = False)
   infer: *position
   kernel: argmin
+  axes: [dim]
 
 - op: extreme_along
   doc: The largest or smallest element along `dim`, and its index, which alone gets the gradient.
@@ -158,6 +161,7 @@
       index = with_axes(indices, input.shape, axes)
       source = with_axes(grad_values, input.shape, axes)
       return scatter_add(zeros(input.shape, source.dtype), dim, index, source)
+  axes: [dim]
 
 - op: mean
   doc: The average along `dim`; NaN where there are no elements.
@@ -169,6 +173,7 @@
   composite: |
     total = sum(widened(input), dim, keepdim)
     return cast_to(total / reduced_count(input.shape, dim), input.dtype)
+  axes: [dim]
 
 - op: logsumexp
   doc: "`log(sum(exp(input)))` along `dim`, without overflow."
@@ -187,6 +192,7 @@
           return zeros_like(input)
       weights = exp(input - finite_peak(input, dim))
       return with_axes(grad, input.shape, dim) * (weights / sum(weights, dim, True))
+  axes: [dim]
 
 - define: |
     def finite_peak(input: Tensor, axes: Dims) -> Tensor:
@@ -203,4 +209,5 @@
   kernel: sum_to_shape
   backward:
     input: expand(grad, input.shape)
+  batch: sum_to_shape(input, (batch_size,) + (1,) * (input.ndim - 1 - len(shape)) + shape)
   linear: [input]

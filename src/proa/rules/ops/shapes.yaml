@@ -126,3 +126,16 @@
 
     def zeros_like(input: Tensor) -> Tensor:
         return full(input.shape, 0, input.dtype)
+
+# For `batch` formulas. An input whose `_batched` flag is set has the batch as its first axis, and
+# the result is reshaped to the batch followed by one example's shape.
+- define: |
+    def batched(input: Tensor, has_batch: bool, batch_size: int) -> Tensor:
+        return input if has_batch else expand(input, (batch_size,) + input.shape)
+
+    def with_example_rank(input: Tensor, rank: int) -> Tensor:
+        ones = (1,) * (rank + 1 - input.ndim)
+        return input if len(ones) == 0 else reshape(input, input.shape[:1] + ones + input.shape[1:])
+
+    def merge_batch(input: Tensor) -> Tensor:
+        return reshape(input, (input.shape[0] * input.shape[1],) + input.shape[2:])

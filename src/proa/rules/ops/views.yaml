@@ -12,6 +12,7 @@
   inverse: reshape(value, input.shape)
   backward:
     input: reshape(grad, input.shape)
+  batch: reshape(input, (batch_size,) + shape)
   forms: [function, method]
 
 - define: |
@@ -61,6 +62,7 @@
   inverse: permute(value, inverse_permutation(dims))
   backward:
     input: permute(grad, inverse_permutation(dims))
+  batch: permute(input, (0,) + tuple(d + 1 for d in dims))
   forms: [function, method]
 
 - define: |
@@ -86,6 +88,7 @@
     return tuple(strides[d - added] if d >= added and input.shape[d - added] == size[d] else 0 for d in range(len(size)))
   inverse: reshape(value, input.shape)
   backward: {input: grad}
+  batch: expand(with_example_rank(input, len(size)), (batch_size,) + size)
   forms: [method]
 
 - op: slice
@@ -105,6 +108,7 @@
   inverse: slice_scatter(input, value, dim, start, step)
   backward:
     input: slice_scatter(zeros(input.shape, grad.dtype), grad, dim, start, step)
+  axes: [dim]
 
 - define: |
     def slice_bound(bound: int, size: int) -> int:
@@ -118,6 +122,7 @@
   infer: same_as(input)
   strides: strides
   inverse: value
+  axes: []
   forms: [function, method]
 
 - op: transpose

@@ -39,7 +39,7 @@ def is_immutable(value: object) -> bool:
 
 
 def _key(leaf: object) -> Hashable:
-    return (type(leaf), repr(leaf)) if is_immutable(leaf) else _Identity(leaf)
+    return (id(type(leaf)), repr(leaf)) if is_immutable(leaf) else _Identity(leaf)
 
 
 class Structure(NamedTuple):

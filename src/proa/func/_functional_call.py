@@ -1,0 +1,80 @@
+"""Calls a module with other parameters and buffers than its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from proa._C import Tensor
+from proa.nn import Module
+
+_Named = Mapping[str, Tensor]
+_Seat = tuple[dict[str, Any], str]
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: _Named | Sequence[_Named],
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """`module(*args, **kwargs)`, with the named tensors standing in for the module's own.
+
+    With `tie_weights`, one name of a shared tensor stands for all. With `strict`, every parameter
+    and buffer must be given. A name that the module lacks is always an error.
+    """
+    given = _merged(parameter_and_buffer_dicts)
+    seats = dict(_seats(module, ""))
+    own = {name: table[key] for name, (table, key) in seats.items()}
+    if unknown := given.keys() - seats.keys():
+        raise ValueError(f"functional_call: the module has no parameter or buffer {min(unknown)!r}")
+    if tie_weights:
+        given = _tied(given, own)
+    if strict and (missing := [x for x in own if x not in given and own[x] is not None]):
+        raise ValueError(f"functional_call: no tensor is given for {missing}")
+    try:
+        for name, tensor in given.items():
+            table, key = seats[name]
+            table[key] = tensor
+        arguments = () if args is None else args if isinstance(args, tuple) else (args,)
+        return module(*arguments, **(kwargs or {}))
+    finally:
+        for name in given:
+            table, key = seats[name]
+            table[key] = own[name]
+
+
+def _merged(dicts: _Named | Sequence[_Named]) -> dict[str, Tensor]:
+    merged: dict[str, Tensor] = {}
+    for named in [dicts] if isinstance(dicts, Mapping) else dicts:
+        if not isinstance(named, Mapping):
+            raise TypeError(f"functional_call: expected dicts of tensors, not {type(named).__name__}")
+        for name, tensor in named.items():
+            if name in merged:
+                raise ValueError(f"functional_call: {name!r} is in more than one dict")
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"functional_call: {name!r} is a {type(tensor).__name__}, no Tensor")
+            merged[name] = tensor
+    return merged
+
+
+def _seats(module: Module, prefix: str) -> Iterator[tuple[str, _Seat]]:
+    """Where each parameter and buffer is kept, under every name that leads to it."""
+    tables: list[dict[str, Any]] = [module._parameters, module._buffers]
+    for table in tables:
+        yield from ((prefix + key, (table, key)) for key in table)
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _seats(child, f"{prefix}{name}.")
+
+
+def _tied(given: dict[str, Tensor], own: dict[str, Tensor | None]) -> dict[str, Tensor]:
+    stand_ins: dict[int, str] = {}
+    for name in given:
+        first = stand_ins.setdefault(id(own[name]), name) if own[name] is not None else name
+        if given[first] is not given[name]:
+            raise ValueError(f"functional_call: {first!r} and {name!r} are tied, but differ here")
+    return given | {x: given[stand_ins[id(own[x])]] for x in own if id(own[x]) in stand_ins}
