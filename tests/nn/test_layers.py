@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import proa
-from proa import nn
+from proa import nn, static
 from proa.nn import functional as F
 from tests.pytorch_twins import MODES, assert_close, convert, normal, twins
 
@@ -166,3 +166,28 @@ def image():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_layers_and_losses_take_a_symbolic_batch():
+    embedding = nn.Embedding(5, 16, padding_idx=0)
+    model = nn.Sequential(
+        *(embedding, nn.Unflatten(2, (4, 4)), nn.Conv2d(3, 2, 2, padding="same"), nn.PReLU(2)),
+        *(nn.ConvTranspose2d(2, 1, 2, 2), nn.ReLU(True), nn.Flatten(), nn.LayerNorm(64)),
+        *(nn.Dropout(0.5), nn.Linear(64, 5)),
+    ).double()
+    weight = convert(proa, np.arange(1.0, 6.0))
+
+    def losses(tokens):
+        logits = model(tokens)
+        hard = F.cross_entropy(logits, tokens[:, 0], weight, ignore_index=4, label_smoothing=0.1)
+        soft = F.cross_entropy(logits, logits.softmax(1)) + F.mse_loss(logits, logits.sin())
+        return hard, soft
+
+    program = static.Program()
+    with static.program_guard(program):
+        fetched = losses(static.data("tokens", [None, 3], proa.int64))
+    for tokens in INDICES, INDICES[:1]:
+        proa.manual_seed(0)
+        results = static.Executor().run(program, {"tokens": tokens}, list(fetched))
+        proa.manual_seed(0)
+        assert_close(convert(proa, results), losses(convert(proa, tokens)))

@@ -1,0 +1,5 @@
+"""The `proa` command."""
+
+from proa.cli._main import main
+
+__all__ = ["main"]

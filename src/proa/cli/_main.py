@@ -1,0 +1,66 @@
+"""The command line's arguments. A command imports what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import proa
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command, and gives its exit status."""
+    arguments = _parser().parse_args(argv)
+    try:
+        status: int = arguments.run(arguments)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="proa", description=proa.__doc__)
+    parser.add_argument("--version", action="version", version=f"proa {proa.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    summary = "train a physics-informed network on Burgers' equation"
+    demo = commands.add_parser(
+        "demo",
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}, and compare it with the exact solution.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    demo.add_argument("--seed", type=_count, default=0, help="of the weights and the points")
+    demo.add_argument("--adam-steps", type=_count, default=200, metavar="N", help="steps of Adam")
+    demo.add_argument(
+        "--lbfgs-steps", type=_count, default=1000, metavar="N", help="iterations of LBFGS"
+    )
+    demo.add_argument(
+        "--plot", type=_new_file, default="burgers.png", metavar="PATH", help="the figure's file"
+    )
+    demo.set_defaults(run=_demo)
+    return parser
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    from proa.cli._demo import run
+
+    return run(arguments.seed, arguments.adam_steps, arguments.lbfgs_steps, arguments.plot)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**63:
+        raise argparse.ArgumentTypeError(
+            f"expected a whole number from 0 to 2^63 - 1, not {text!r}"
+        )
+    return int(text)
+
+
+def _new_file(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} does not name a file in an existing folder")
+    return path
