@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -10,6 +11,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full", action="store_true", help="also run the slow tests and whole matrices"
     )
+
+
+def pytest_configure(config):
+    # Child processes inherit it, so no test touches the user's cache.
+    cache = tempfile.TemporaryDirectory(prefix="proa-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["PROA_CACHE_DIR"] = cache.name
 
 
 def pytest_collection_modifyitems(config, items):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from proa import _debug
 from proa._debug import Level
+from proa.compiler import _cache
 from proa.compiler._loops import Accumulate, Call, Kernel, Nest, Project, TiledCall
 from proa.compiler._target import Target
 from proa.compiler._views import View
@@ -71,6 +72,14 @@ def _print(kernel: Kernel | None, target: Target) -> Function:
     return print_tile_loop()
 
 
+def _object_file(kernels: Mapping[str, Kernel | None], target: Target) -> bytes:
+    _debug.show(Level.CODE, "LLVM IR", lambda: print_module(kernels, target))
+    return _cache.cached(
+        repr((kernels, target, _native.toolchain())),
+        lambda: _native.compile_object(print_module(kernels, target), target),
+    )
+
+
 def _load(kernels: Sequence[Kernel | None]) -> list[int]:
     """The kernels' addresses. The new ones share a module, since each module has a fixed cost."""
     with _lock:
@@ -79,9 +88,7 @@ def _load(kernels: Sequence[Kernel | None]) -> list[int]:
             target = _native.host_target()
             named = {f"kernel{number}": kernel for number, kernel in enumerate(new)}
             with _debug.timed(f"compiled {len(new)} kernels for {target.name}"):
-                text = print_module(named, target)
-                _debug.show(Level.CODE, "LLVM IR", lambda: text)
-                code = _native.load_object(_native.compile_object(text, target), list(named))
+                code = _native.load_object(_object_file(named, target), list(named))
             _modules.append(code)
             _addresses.update(zip(new, code.addresses, strict=True))
         return [_addresses[kernel] for kernel in kernels]

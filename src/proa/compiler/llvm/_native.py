@@ -9,6 +9,7 @@ import platform
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from proa.compiler._target import AVX2, AVX512, NEON, SSE2, Target
@@ -46,6 +47,13 @@ def host_target() -> Target:
         if name == allowed:
             break
     return best
+
+
+@functools.cache
+def toolchain() -> tuple[object, ...]:
+    """What machine code depends on, beyond its IR and its target."""
+    features = llvm.get_host_cpu_features().flatten()
+    return llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple(), features
 
 
 def compile_object(text: str, target: Target) -> bytes:
