@@ -70,7 +70,8 @@ class JitBackend(HostBackend):
         return "it is no elementwise op, view or reduction"
 
     def wants_whole(self, op: OpDesc) -> bool:
-        return OPS[op.type].has_kernel
+        # As parts, an activation and its derivatives share their costly terms.
+        return OPS[op.type].has_kernel and not compiler.is_fusible(op)
 
     def group(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
         own = {op: 0 for op in program.ops if assignment[op] == self.name}
