@@ -1,9 +1,4 @@
-"""Simplifications of arithmetic.
-
-A tensor of float zeros is symbolic: it absorbs a product and vanishes from a sum, whatever the
-other operand. That can change the sign of a zero, and turn 0 * inf into 0. Everything else here is
-exact, so a Python `0.0` is still added and multiplied.
-"""
+"""Simplifications of arithmetic. Apart from the order of a sum, all are exact."""
 
 from __future__ import annotations
 
@@ -15,26 +10,14 @@ from proa.rules.dtypes import compute_dtype
 from proa.rules.types import Type
 from proa.transforms._fitting import broadcast_to, plainly_expands
 from proa.transforms._folding import fill_of, folded_fill, rounded
-from proa.transforms._patterns import Pattern, Selector, is_elementwise, made_by
-
-
-def is_zero(value: Value) -> bool:
-    """Whether `value` is a symbolic zero."""
-    return value.producer is not None and fill_of(value) == 0 and value.dtype.is_floating_point
-
-
-def _broadcasts_plainly(op: OpDesc) -> bool:
-    """If not, the op checks symbolic sizes when they are bound, and has to stay for that."""
-    shape = op.outputs[0].shape
-    return all(plainly_expands(value.shape, shape) for value in op.operands)
-
-
-def _just(op: OpDesc, operand: Value) -> Value | None:
-    return broadcast_to(operand, op.outputs[0].type) if _broadcasts_plainly(op) else None
-
-
-def _zeros(op: OpDesc) -> Value | None:
-    return ops.zeros_like(op.outputs[0]) if _broadcasts_plainly(op) else None
+from proa.transforms._patterns import (
+    Pattern,
+    Selector,
+    broadcasts_plainly,
+    is_elementwise,
+    just,
+    made_by,
+)
 
 
 def _canonical_fill(op: OpDesc) -> Value | None:
@@ -47,68 +30,31 @@ def _canonical_fill(op: OpDesc) -> Value | None:
 
 def _fold_fills(op: OpDesc) -> Value | None:
     (out,) = op.outputs
-    if (fill := folded_fill(op)) is None or not _broadcasts_plainly(op):
+    if (fill := folded_fill(op)) is None or not broadcasts_plainly(op):
         return None
     return ops.full(out.shape, fill, out.dtype)
-
-
-def _linear_in_zeros(op: OpDesc) -> Value | None:
-    info, operands = OPS[op.type], op.operands
-    if not any(map(is_zero, operands)):
-        return None
-    # An index has to be checked, and so has a size that may yet differ.
-    symbols = {size for value in operands for size in value.shape if not isinstance(size, int)}
-    if not all(value.dtype.is_floating_point for value in operands) or len(symbols) > 1:
-        return None
-    for name in info.linear:
-        group = [v for i, v in enumerate(op.inputs) if v and info.input_name(i) == name]
-        if all(map(is_zero, group)):
-            return ops.zeros_like(op.outputs[0])
-    return None
-
-
-def _add_zero(op: OpDesc) -> Value | None:
-    for kept, other in (op.operands, op.operands[::-1]):
-        if is_zero(other):
-            return _just(op, kept)
-    return None
-
-
-def _subtract_zero(op: OpDesc) -> Value | None:
-    left, right = op.operands
-    if is_zero(right):
-        return _just(op, left)
-    if is_zero(left) and (kept := _just(op, right)):
-        return ops.neg(kept)
-    return None
 
 
 def _multiply_by_unit(op: OpDesc) -> Value | None:
     for kept, other in (op.operands, op.operands[::-1]):
         if (fill := fill_of(other)) is None:
             continue
-        if is_zero(other):
-            return _zeros(op)
         if fill == 1:
-            return _just(op, kept)
-        if fill == -1 and _is_plain_float(kept, op) and _broadcasts_plainly(op):
-            return _just(op, ops.neg(kept))
+            return just(op, kept)
+        if fill == -1 and _is_plain_float(kept, op) and broadcasts_plainly(op):
+            return just(op, ops.neg(kept))
     return None
 
 
 def _divide_by_one(op: OpDesc) -> Value | None:
-    return _just(op, op.operands[0]) if fill_of(op.operands[1]) == 1 else None
+    return just(op, op.operands[0]) if fill_of(op.operands[1]) == 1 else None
 
 
 def _settled_where(op: OpDesc) -> Value | None:
     condition, chosen, other = op.operands
     if (fill := fill_of(condition)) is not None:
-        return _just(op, chosen if fill else other)
-    if chosen is other:
-        return _just(op, chosen)
-    if any(map(is_zero, (chosen, other))) and fill_of(chosen) == fill_of(other):
-        return _zeros(op)
-    return None
+        return just(op, chosen if fill else other)
+    return just(op, chosen) if chosen is other else None
 
 
 def _is_plain_float(value: Value, op: OpDesc) -> bool:
@@ -182,7 +128,7 @@ def _implicit_broadcast(op: OpDesc) -> Value | None:
         for value, type_ in zip(operands, types, strict=True)
     )
     smaller = [_unexpanded(value, has_tensor) for value in operands]
-    if smaller == operands or not _broadcasts_plainly(op):
+    if smaller == operands or not broadcasts_plainly(op):
         return None
     if info.promote(*smaller) is not info.promote(*operands):
         return None
@@ -220,9 +166,6 @@ def _count_ones(op: OpDesc) -> Value | None:
 PATTERNS: list[tuple[Selector, Pattern]] = [
     ("full", _canonical_fill),
     (lambda info: is_elementwise(info) or info.name == "cast", _fold_fills),
-    (lambda info: bool(info.linear), _linear_in_zeros),
-    ("add", _add_zero),
-    ("sub", _subtract_zero),
     ("mul", _multiply_by_unit),
     ("div", _divide_by_one),
     ("where", _settled_where),

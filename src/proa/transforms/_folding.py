@@ -50,7 +50,7 @@ def rounded(number: Scalar, dtype: DType) -> Scalar | None:
 
 def folded_fill(op: OpDesc) -> Scalar | None:
     """The one number that an elementwise op gives, if its operands are each one number."""
-    if any(fill_of(value) is None for value in op.operands):
+    if None in map(fill_of, op.operands):
         return None
     results = _evaluate(op, [_filled(value, (1,) * value.ndim) for value in op.operands])
     return None if results is None else _item(results[0])
@@ -63,7 +63,7 @@ class ConstantFolder:
         self._constants = program.constants
         self._budget = _ALLOWANCE + 2 * sum(map(_elements, program.constants))
 
-    def fold(self, op: OpDesc) -> list[Value] | None:
+    def fold(self, op: OpDesc) -> tuple[Value, ...] | None:
         constants = self._constants
         if constants.keys().isdisjoint(op.inputs) or op.type == "expand":
             return None
@@ -78,7 +78,7 @@ class ConstantFolder:
         if (results := _evaluate(op, tensors)) is None:
             return None
         self._budget -= size
-        values = [Value(output.shape, output.dtype) for output in op.outputs]
+        values = tuple([Value(output.shape, output.dtype) for output in op.outputs])
         if OPS[op.type].kind == "view":
             with paused():
                 results = [_C_ops.clone(result) for result in results]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
-from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
-from proa.transforms import _algebra, _views
+from proa.ir import BaseDescriptor, Block, OpDesc, Program, TensorType, Value
+from proa.transforms import _algebra, _views, _zeros
 from proa.transforms._folding import ConstantFolder
-from proa.transforms._patterns import Pattern, patterns_for
+from proa.transforms._patterns import Pattern, by_op_type
 from proa.transforms._rewriter import (
     Rewriter,
     computation_key,
@@ -19,9 +20,8 @@ from proa.transforms._rewriter import (
 # What a pattern emits is simplified in turn. This bounds how far one op can look back.
 _MAX_DEPTH = 24
 
-_PATTERNS: dict[str, list[Pattern]] = {
-    name: patterns_for(info, [*_views.PATTERNS, *_algebra.PATTERNS]) for name, info in OPS.items()
-}
+_PATTERNS = by_op_type([*_views.PATTERNS, *_algebra.PATTERNS])
+_ZERO_PATTERNS = by_op_type(_zeros.PATTERNS)
 
 
 @program_pass
@@ -41,6 +41,15 @@ class _Simplifier(Rewriter):
         self._known: dict[Hashable, tuple[Value, ...]] = {}
         self._folder = ConstantFolder(self.new)
         self._depth = 0
+        self._rewriting: OpDesc
+
+    @cached_property
+    def _signs_that_show(self) -> set[Value]:
+        return _zeros.signs_that_show(self.old.ops)
+
+    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        self._rewriting = op
+        return super().rewrite(op, inputs)
 
     def add(
         self,
@@ -49,21 +58,24 @@ class _Simplifier(Rewriter):
         types: Sequence[TensorType],
         blocks: tuple[Block, ...] = (),
     ) -> tuple[Value, ...]:
+        # If the op is known already or is improved on, it stays behind as dead code.
+        outputs = super().add(inputs, descriptor, types)
+        op = self.new.ops[-1]
+        better = self._first(_ZERO_PATTERNS[op.type], op)
+        if better and self._signs_that_show.isdisjoint(self._rewriting.outputs):
+            return better
         key = computation_key(inputs, descriptor, types)
-        if (known := self._known.get(key)) is None:
-            outputs = super().add(inputs, descriptor, types)
-            # If the op is improved on, it stays behind as dead code.
-            known = self._known[key] = self._improved(self.new.ops[-1]) or outputs
-        return known
+        if key not in self._known:
+            better = self._first(_PATTERNS[op.type], op)
+            self._known[key] = better or self._folder.fold(op) or outputs
+        return self._known[key]
 
-    def _improved(self, op: OpDesc) -> tuple[Value, ...] | None:
-        if self._depth == _MAX_DEPTH:
-            return None
-        self._depth += 1
-        try:
-            for pattern in _PATTERNS[op.type]:
-                if (better := pattern(op)) is not None:
-                    return (better,)
-        finally:
+    def _first(self, patterns: list[Pattern], op: OpDesc) -> tuple[Value] | None:
+        better = None
+        if self._depth < _MAX_DEPTH:
+            self._depth += 1
+            for pattern in patterns:
+                if better := pattern(op):
+                    break
             self._depth -= 1
-        return tuple(self._folder.fold(op) or ())
+        return None if better is None else (better,)

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from proa import ir
 from proa.ir import OpDesc, Shape, Value, ops
-from proa.transforms._algebra import is_zero
 from proa.transforms._fitting import broadcast_to, padded, plainly_expands, reshaped, summed_to
 from proa.transforms._folding import fill_of
-from proa.transforms._patterns import Pattern, Selector, made_by
-
-# Longer concatenations are not searched, which keeps the pass linear.
-_MAX_PIECES = 64
+from proa.transforms._patterns import Pattern, Selector, made_by, pieces_of_cat, places_of
 
 
 def _copy(op: OpDesc) -> Value | None:
@@ -89,32 +83,23 @@ def _slice_of_expand(op: OpDesc) -> Value | None:
     return broadcast_to(small, op.outputs[0].type)
 
 
-def _places(op: OpDesc) -> range | None:
-    """The indices along its `dim` that a slice reads or a slice_scatter writes, if known."""
-    part = op.outputs[0] if op.type == "slice" else op.operands[1]
-    start, step, count = op.descriptor.start, op.descriptor.step, part.shape[op.descriptor.dim]
-    if not (isinstance(count, int) and ir.is_concrete((start, step))):
-        return None
-    return range(start, start + count * step, step)
-
-
 def _take(value: Value, dim: int, places: range) -> Value:
     return ops.slice(value, dim, places.start, places.stop, places.step)
 
 
 def _forward_slice(op: OpDesc) -> Value | None:
     """Reads from where the elements came from."""
-    source, dim, wanted = op.operands[0].producer, op.descriptor.dim, _places(op)
+    source, dim, wanted = op.operands[0].producer, op.descriptor.dim, places_of(op)
     if source is None or not wanted or source.type not in ("slice", "slice_scatter", "cat"):
         return None
     if source.descriptor.dim != dim:
         return None
     if source.type == "cat":
-        for places, piece in _pieces_of_cat(source) or ():
+        for places, piece in pieces_of_cat(source) or ():
             if wanted[0] in places and wanted[-1] in places:
                 first = wanted.start - places.start
                 return _take(piece, dim, range(first, wanted.stop - places.start, wanted.step))
-    elif (covered := _places(source)) is None:
+    elif (covered := places_of(source)) is None:
         return None
     elif source.type == "slice":
         return _take(source.operands[0], dim, covered[wanted.start : wanted.stop : wanted.step])
@@ -132,63 +117,6 @@ def _needless_scatter(op: OpDesc) -> Value | None:
     fill = fill_of(base)
     is_same = fill is not None and ir.exact_key(fill) == ir.exact_key(fill_of(written))
     return base if is_same else None
-
-
-class _Piece(NamedTuple):
-    places: range
-    value: Value
-
-
-def _pieces_of_cat(op: OpDesc) -> list[_Piece] | None:
-    if len(op.inputs) > _MAX_PIECES:
-        return None
-    pieces, start = [], 0
-    for value in op.operands:
-        size = value.shape[op.descriptor.dim]
-        if not isinstance(size, int) or value.dtype is not op.outputs[0].dtype:
-            return None
-        pieces.append(_Piece(range(start, start + size), value))
-        start += size
-    return pieces
-
-
-def _among_zeros(value: Value) -> tuple[int, list[_Piece]] | None:
-    """The dim and the pieces of a value that is partly symbolic zeros."""
-    op = value.producer
-    if op is not None and op.type == "slice_scatter" and is_zero(op.operands[0]):
-        if (places := _places(op)) and places.step == 1:
-            return op.descriptor.dim, [_Piece(places, op.operands[1])]
-    elif op is not None and op.type == "cat" and (pieces := _pieces_of_cat(op)):
-        filled = [piece for piece in pieces if not is_zero(piece.value)]
-        if len(filled) < len(pieces):
-            return op.descriptor.dim, filled
-    return None
-
-
-def _join_scatters(op: OpDesc) -> Value | None:
-    """The gradients of several slices of one tensor add up to a concatenation."""
-    (left, right), (out,) = op.operands, op.outputs
-    if not (first := _among_zeros(left)) or not (second := _among_zeros(right)):
-        return None
-    dim = first[0]
-    if dim != second[0] or left.type != right.type or not isinstance(size := out.shape[dim], int):
-        return None
-    merged: list[_Piece] = []
-    for piece in sorted([*first[1], *second[1]], key=lambda piece: piece.places.start):
-        if merged and merged[-1].places == piece.places:
-            merged[-1] = _Piece(piece.places, ops.add(merged[-1].value, piece.value))
-        elif merged and merged[-1].places.stop > piece.places.start:
-            return None
-        else:
-            merged.append(piece)
-    parts, end = [], 0
-    for places, value in [*merged, (range(size, size), None)]:
-        if places.start > end:
-            parts.append(ops.full(ops.replaced(out.shape, dim, places.start - end), 0, out.dtype))
-        if value is not None:
-            parts.append(value)
-        end = places.stop
-    return ops.cat(parts, dim)
 
 
 PATTERNS: list[tuple[Selector, Pattern]] = [
@@ -209,5 +137,4 @@ PATTERNS: list[tuple[Selector, Pattern]] = [
     ("slice", _slice_of_expand),
     ("slice", _forward_slice),
     ("slice_scatter", _needless_scatter),
-    ("add", _join_scatters),
 ]
