@@ -13,7 +13,7 @@ from typing import NamedTuple
 from proa import ir
 from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value, ops
 from proa.rules.dtypes import DType
-from proa.transforms._fitting import as_tensor, reshaped
+from proa.transforms._fitting import as_tensor, broadcast_to, reshaped
 from proa.transforms._folding import finite_number
 from proa.transforms._forward._operators import (
     Operator,
@@ -234,36 +234,42 @@ class Lifter(Rewriter):
 
     def _merged(self, op: OpDesc) -> Value | None:
         """Notes the op's result as a sum. Emits that instead, if operators on a value have met."""
-        out, operands = op.outputs[0], op.operands
         if op.type == "partial":
-            self._sums[out] = _Sum({operands[0]: op.descriptor.operator})
-        elif op.type in ("reshape", "clone") and (known := self._sums.get(operands[0])):
-            if known.rest is None or out.shape == operands[0].shape:
-                self._sums[out] = known
+            self._sums[op.outputs[0]] = _Sum({op.operands[0]: op.descriptor.operator})
         elif op.type in ("add", "sub"):
             return self._added(op)
-        elif op.type == "neg":
-            self._note_scaled(out, operands[0], ir.literal(-1))
-        elif op.type in ("mul", "div"):
-            self._note_scaled(out, operands[0], operands[1], invert=op.type == "div")
-            if op.type == "mul":
-                self._note_scaled(out, operands[1], operands[0])
+        for position, operand in enumerate(op.operands):
+            if (known := self._sums.get(operand)) and (factor := self._factor(op, position)):
+                rest = known.rest
+                if rest is not None:
+                    inputs = list(op.inputs)
+                    inputs[position] = broadcast_to(rest, operand.type)
+                    (rest,) = self.add(tuple(inputs), op.descriptor, [op.outputs[0].type])
+                terms = {base: composed(operator, factor) for base, operator in known.terms.items()}
+                self._sums[op.outputs[0]] = _Sum(terms, rest)
         return None
 
-    def _sum_like(self, value: Value, out: Value) -> _Sum | None:
-        return self._sums.get(value) if value.type == out.type else None
+    def _factor(self, op: OpDesc, position: int) -> Operator | None:
+        """What `op` multiplies that operand by, if that is all it does besides reshaping."""
+        if op.type in ("reshape", "clone", "neg"):
+            return single(factor=-1 if op.type == "neg" else 1)
+        out, invert = op.outputs[0], op.type == "div" and position == 0
+        if not (op.type == "mul" or invert) or op.operands[position].type != out.type:
+            return None
+        if (scale := self._uniform(op.operands[1 - position])) is None:
+            return None
+        if number := self._number(scale):
+            return single(factor=Fraction(number) ** (-1 if invert else 1))
+        if scale in self._after_points or scale.number is not None:
+            return None
+        return single(scalars=(self._scalar(scale, out.dtype, invert),))
 
-    def _note_scaled(self, out: Value, value: Value, scale: Value, invert: bool = False) -> None:
-        known = self._sum_like(value, out)
-        if known is None or known.rest is not None or (uniform := self._uniform(scale)) is None:
-            return
-        if number := self._number(uniform):
-            factor = single(factor=Fraction(number) ** (-1 if invert else 1))
-        elif uniform not in self._after_points and uniform.number is None:
-            factor = single(scalars=(self._scalar(uniform, out.dtype, invert),))
-        else:
-            return
-        self._sums[out] = _Sum({v: composed(o, factor) for v, o in known.terms.items()})
+    def _as_sum(self, value: Value, out: Value) -> _Sum:
+        if value in self._sums and value.type == out.type:
+            return self._sums[value]
+        # As at the start of Python's `sum`.
+        is_nothing = (fill := self._uniform(value)) is not None and self._number(fill) == 0
+        return _Sum({}, None if is_nothing else value)
 
     def _scalar(self, value: Value, dtype: DType, invert: bool) -> int:
         key = (value, dtype, invert)
@@ -275,7 +281,7 @@ class Lifter(Rewriter):
 
     def _added(self, op: OpDesc) -> Value | None:
         (out,), sign = op.outputs, -1 if op.type == "sub" else 1
-        left, right = (self._sum_like(v, out) or _Sum({}, v) for v in op.operands)
+        left, right = (self._as_sum(v, out) for v in op.operands)
         terms = dict(left.terms)
         for base, operator in right.terms.items():
             terms[base] = collected(terms.get(base, ()) + composed(operator, single(factor=sign)))
