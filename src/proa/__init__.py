@@ -46,6 +46,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 if _typing.TYPE_CHECKING:
+    from proa import func as func
     from proa import jit as jit
     from proa import nn as nn
     from proa import optim as optim
@@ -68,7 +69,7 @@ else:
     ]
 
     # Loaded on first use, which keeps `import proa` quick.
-    _LAZY_PACKAGES = ("jit", "nn", "optim", "runtime", "static")
+    _LAZY_PACKAGES = ("func", "jit", "nn", "optim", "runtime", "static")
     _LAZY_NAMES = {"compile": ("jit", "to_static")}
 
     def __getattr__(name: str) -> object:
