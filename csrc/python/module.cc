@@ -69,7 +69,11 @@ std::vector<PyMethodDef> autograd_functions() {
                     return PyBool_FromLong(
                         depends_on(as_tensor(a[0], "output"), as_tensor(a[1], "input")));
                   }),
-      function<2>("has_history_beyond", [](Arguments a) { return PyBool_FromLong(has_history_beyond(as_tensors(a[0], "tensors"), as_tensors(a[1], "leaves"))); }),
+      function<2>("has_history_beyond",
+                  [](Arguments a) {
+                    return PyBool_FromLong(has_history_beyond(as_tensors(a[0], "tensors"),
+                                                              as_tensors(a[1], "leaves")));
+                  }),
       function<5>("attach_node",
                   [](Arguments a) {
                     attach_python_node(as_string(a[0], "name"), Ref::borrow(a[1]),

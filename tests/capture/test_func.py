@@ -37,7 +37,7 @@ def nested(pair, scale):
 
 def write_in_place(x):
     y = x.clone()
-    y[0] = y[1] * y[2].detach()
+    y[0] = x[1] * y[2].sum()
     return y
 
 
@@ -138,10 +138,14 @@ def test_per_example_gradients_of_a_convnet():
 
         shapes = {name: tuple(p.shape) for name, p in model.named_parameters()}
         *weights, images = inputs(lib, *shapes.values(), (3, 2, 5, 5))
-        return lib.func.vmap(lib.func.grad(loss), (None, 0))(dict(zip(shapes, weights, strict=True)), images)
+        return lib.func.vmap(lib.func.grad(loss), (None, 0))(
+            dict(zip(shapes, weights, strict=True)), images
+        )
 
     def model(nn):
-        return nn.Sequential(nn.Conv2d(2, 4, 3, groups=2), nn.Tanh(), nn.ConvTranspose2d(4, 1, 2, 2))
+        return nn.Sequential(
+            nn.Conv2d(2, 4, 3, groups=2), nn.Tanh(), nn.ConvTranspose2d(4, 1, 2, 2)
+        )
 
     ours = model(nn)
     before = ours[0].weight

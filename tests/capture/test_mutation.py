@@ -42,7 +42,7 @@ def random_function(seed):
             else:
                 step(chosen, tensors[second % len(tensors)].sum().cos())
         total = sum(
-            (tensor.clone() ** 2).sum() * weight for weight, tensor in enumerate(tensors, 1)
+            (tensor.clone() ** 2).sum() * weight for weight, tensor in enumerate([x, *tensors], 1)
         )
         return total, *proa.autograd.grad(total, x, create_graph=True)
 
@@ -53,7 +53,7 @@ def outcome(function):
     x = proa.linspace(-1, 1, 12, dtype=proa.float64).view(3, 4).requires_grad_()
     buffer = proa.linspace(0, 2, 6, dtype=proa.float64).view(2, 3)
     total, slope = function(x, buffer)
-    (second,) = proa.autograd.grad(slope.square().sum() + buffer.sum(), x, materialize_grads=True)
+    (second,) = proa.autograd.grad(slope.square().sum() + buffer.sum() + x.sum(), x)
     return proa.cat([part.detach().reshape(-1) for part in (total, slope, second, buffer)]).tolist()
 
 

@@ -110,12 +110,12 @@ class State:
         """Takes in the real tensor that `slot` holds now. One tensor may be in several slots."""
         if known := self.externals.get(id(tensor)):
             return known
-        value = self.new_input(TensorType(tuple(map(unwrapped, tensor.shape)), tensor.dtype), slot, name)
+        value = self.new_input(
+            TensorType(tuple(map(unwrapped, tensor.shape)), tensor.dtype), slot, name
+        )
         root = Alias(value, tensor._strides)
         span = (0, 0) if self.outer else span_of(tensor)
-        external = External(
-            tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span
-        )
+        external = External(tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span)
         traced = Traced(self.recorder, root, tensor._base, external=external)
         if tensor.requires_grad:
             value.requires_grad = True

@@ -24,9 +24,13 @@ class Batch:
 
     def __init__(self, caller: str, randomness: str, chunk_size: int | None) -> None:
         if randomness not in RANDOMNESS:
-            raise ValueError(f"{caller}: randomness must be one of {RANDOMNESS}, not {randomness!r}")
+            raise ValueError(
+                f"{caller}: randomness must be one of {RANDOMNESS}, not {randomness!r}"
+            )
         if chunk_size is not None and not (isinstance(chunk_size, int) and chunk_size > 0):
-            raise ValueError(f"{caller}: chunk_size must be None or positive, but is {chunk_size!r}")
+            raise ValueError(
+                f"{caller}: chunk_size must be None or positive, but is {chunk_size!r}"
+            )
         self._caller, self._randomness, self._chunk_size = caller, randomness, chunk_size
         self._batches: dict[ir.Value, tuple[Tensor, Alias]] = {}
 
@@ -82,7 +86,9 @@ class Batch:
         return found[: len(results)]
 
     def _writes(self) -> list[tuple[Tensor, bool, ir.Value]]:
-        writes = [(x, True, root.read()) for x, root in self._batches.values() if root.memory.version]
+        writes = [
+            (x, True, root.read()) for x, root in self._batches.values() if root.memory.version
+        ]
         for traced in self._state.externals.values():
             shared = traced.external
             assert shared is not None
@@ -124,7 +130,9 @@ class Batch:
             for parts in zip(*chunks, strict=True)
         ]
 
-    def _run(self, program: ir.Program, batches: dict[ir.Value, Tensor]) -> list[tuple[Tensor, bool]]:
+    def _run(
+        self, program: ir.Program, batches: dict[ir.Value, Tensor]
+    ) -> list[tuple[Tensor, bool]]:
         state, size = self._state, unwrapped(next(iter(batches.values())).shape[0])
         positions = [i for i, value in enumerate(program.inputs) if value in batches]
         batched = transforms.batch(program, positions, size, self._randomness == "different")

@@ -9,7 +9,7 @@ from proa._C import Tensor
 from proa.nn import Module
 
 _Named = Mapping[str, Tensor]
-_Seat = tuple[dict[str, Any], str]
+_Seat = tuple[Module, str]
 
 
 def functional_call(
@@ -28,7 +28,7 @@ def functional_call(
     """
     given = _merged(parameter_and_buffer_dicts)
     seats = dict(_seats(module, ""))
-    own = {name: table[key] for name, (table, key) in seats.items()}
+    own = {name: getattr(owner, key) for name, (owner, key) in seats.items()}
     if unknown := given.keys() - seats.keys():
         raise ValueError(f"functional_call: the module has no parameter or buffer {min(unknown)!r}")
     if tie_weights:
@@ -37,35 +37,42 @@ def functional_call(
         raise ValueError(f"functional_call: no tensor is given for {missing}")
     try:
         for name, tensor in given.items():
-            table, key = seats[name]
-            table[key] = tensor
+            _seat(*seats[name], tensor)
         arguments = () if args is None else args if isinstance(args, tuple) else (args,)
         return module(*arguments, **(kwargs or {}))
     finally:
         for name in given:
-            table, key = seats[name]
-            table[key] = own[name]
+            _seat(*seats[name], own[name])
+
+
+def _seat(owner: Module, key: str, tensor: Tensor | None) -> None:
+    # Not setattr, which would insist on a Parameter.
+    vars(owner)[key] = tensor
+    owner._members[key] = (owner._members[key][0], tensor)
 
 
 def _merged(dicts: _Named | Sequence[_Named]) -> dict[str, Tensor]:
     merged: dict[str, Tensor] = {}
     for named in [dicts] if isinstance(dicts, Mapping) else dicts:
         if not isinstance(named, Mapping):
-            raise TypeError(f"functional_call: expected dicts of tensors, not {type(named).__name__}")
+            raise TypeError(
+                f"functional_call: expected dicts of tensors, not {type(named).__name__}"
+            )
         for name, tensor in named.items():
             if name in merged:
                 raise ValueError(f"functional_call: {name!r} is in more than one dict")
             if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(f"functional_call: {name!r} is a {type(tensor).__name__}, no Tensor")
+                raise TypeError(
+                    f"functional_call: {name!r} is a {type(tensor).__name__}, no Tensor"
+                )
             merged[name] = tensor
     return merged
 
 
 def _seats(module: Module, prefix: str) -> Iterator[tuple[str, _Seat]]:
     """Where each parameter and buffer is kept, under every name that leads to it."""
-    tables: list[dict[str, Any]] = [module._parameters, module._buffers]
-    for table in tables:
-        yield from ((prefix + key, (table, key)) for key in table)
+    for key in (*module._parameters, *module._buffers):
+        yield prefix + key, (module, key)
     for name, child in module._modules.items():
         if child is not None:
             yield from _seats(child, f"{prefix}{name}.")

@@ -89,7 +89,9 @@ def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
     count = spans[-1][1]
     rows = _C_ops.reshape(_C_ops.iota(count), (count, 1))
     return [
-        _C_ops.reshape(_C_ops.cast(rows == _C_ops.iota(end - start) + start, x.dtype), (count, *x.shape))
+        _C_ops.reshape(
+            _C_ops.cast(rows == _C_ops.iota(end - start) + start, x.dtype), (count, *x.shape)
+        )
         for x, (start, end) in zip(tensors, spans, strict=True)
     ]
 

@@ -90,8 +90,12 @@ def _matching(
         try:
             tensors = list(structure.tree.flatten_up_to(nest))  # type: ignore[arg-type]
         except ValueError:
-            raise ValueError(f"{caller}: the {role} are {found.tree}, not {structure.tree}") from None
+            raise ValueError(
+                f"{caller}: the {role} are {found.tree}, not {structure.tree}"
+            ) from None
     for tensor, model in zip(tensors, models, strict=True):
         if not isinstance(tensor, Tensor) or tensor.shape != model.shape:
-            raise ShapeError(f"{caller}: each of the {role} must have its tensor's shape, {tuple(model.shape)}")
+            raise ShapeError(
+                f"{caller}: each of the {role} must have its tensor's shape, {tuple(model.shape)}"
+            )
     return tensors

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,16 @@ from proa._capture.structure import Structure, take_apart
 from proa._errors import DTypeError
 
 ArgNums = int | tuple[int, ...]
+
+
+class _Running(threading.local):
+    """The tapes whose functions are running, outermost first."""
+
+    def __init__(self) -> None:
+        self.tapes: list[Tape] = []
+
+
+_running = _Running()
 
 
 def tensors_of(caller: str, role: str, nest: Any) -> tuple[list[Tensor], Structure]:
@@ -39,7 +50,9 @@ def of_chosen(
 
     def restricted(chosen: Any) -> Any:
         arguments = list(args)
-        for number, value in zip(numbers, [chosen] if numbers is not argnums else chosen, strict=True):
+        for number, value in zip(
+            numbers, [chosen] if numbers is not argnums else chosen, strict=True
+        ):
             arguments[number] = value
         return function(*arguments, **kwargs)
 
@@ -57,12 +70,18 @@ class Tape:
         self, caller: str, function: Callable[[Any], Any], primals: Any, has_aux: bool
     ) -> None:
         self._tracks = _C.is_grad_enabled()
-        self._leaves: list[Tensor] = []
+        self._recorder = _C.recorder_for(None)
+        self._leaves: list[Tensor] = []  # made by this tape, or by one inside its function
         given, self.input_structure = tensors_of(caller, "the inputs", primals)
         with autograd.enable_grad():
             self.inputs = [self._own(tensor) for tensor in given]
             # Copies, so that a write in place does not move what is differentiated by.
-            result = function(self.input_structure.filled([_C_ops.clone(x) for x in self.inputs]))
+            copies = self.input_structure.filled([_C_ops.clone(x) for x in self.inputs])
+            _running.tapes.append(self)
+            try:
+                result = function(copies)
+            finally:
+                _running.tapes.pop()
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"{caller}: with has_aux, the function must return (output, aux)")
         output, self._aux = result if has_aux else (result, None)
@@ -92,9 +111,12 @@ class Tape:
     def _own(self, tensor: Tensor) -> Tensor:
         if self._tracks and tensor.requires_grad:
             return _C_ops.reshape(tensor, tensor.shape)
-        self._leaves.append(_C_ops.detach(tensor))
-        self._leaves[-1].requires_grad = True
-        return self._leaves[-1]
+        leaf = _C_ops.detach(tensor)
+        leaf.requires_grad = True
+        for tape in (self, *_running.tapes):
+            if tape._recorder is self._recorder:
+                tape._leaves.append(leaf)
+        return leaf
 
     def _leads_outside(self, tensors: Sequence[Tensor]) -> bool:
         recorder = _C.recorder_for(tensors)

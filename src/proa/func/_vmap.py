@@ -35,11 +35,15 @@ def vmap(
     def mapped(*args: Any, **kwargs: Any) -> Any:
         tensors, structure = take_apart(args)
         dims = _dims("in_dims", tuple(in_dims) if isinstance(in_dims, list) else in_dims, structure)
-        batches = {i: _moved("in_dims", tensors[i], d, 0) for i, d in enumerate(dims) if d is not None}
+        batches = {
+            i: _moved("in_dims", tensors[i], d, 0) for i, d in enumerate(dims) if d is not None
+        }
         _check_sizes([batch.shape[0] for batch in batches.values()])
         batch = Batch("vmap", randomness, chunk_size)
         with batch.tracing(tensors):
-            given = [batch.example_of(batches[i]) if i in batches else x for i, x in enumerate(tensors)]
+            given = [
+                batch.example_of(batches[i]) if i in batches else x for i, x in enumerate(tensors)
+            ]
             results, result_structure = take_apart(func(*structure.filled(given), **kwargs))
         size = next(iter(batches.values())).shape[0]
         dims = _dims("out_dims", out_dims, result_structure)
@@ -92,4 +96,6 @@ def _placed(result: Tensor, is_batched: bool, dim: int | None, size: int) -> Ten
         if is_batched:
             raise ValueError("vmap: out_dims has None for a result that differs between examples")
         return result
-    return _moved("out_dims", result if is_batched else _C_ops.expand(result, (size, *result.shape)), 0, dim)
+    return _moved(
+        "out_dims", result if is_batched else _C_ops.expand(result, (size, *result.shape)), 0, dim
+    )

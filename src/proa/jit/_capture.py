@@ -14,10 +14,10 @@ from proa._capture.ending import Ending
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.replay import Replay
 from proa._capture.source import CaptureError
+from proa._capture.structure import Structure, is_immutable, take_apart
 from proa.autograd._recorder import paused, recording
 from proa.ir import Program, SourceLine
 from proa.jit._guards import Guard, Guards
-from proa._capture.structure import Structure, is_immutable, take_apart
 from proa.jit._watcher import Watcher
 
 

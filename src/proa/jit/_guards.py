@@ -49,9 +49,13 @@ class Guards:
             # No Python frame is entered while nothing has changed.
             if all(map(is_, map(call, self._reads), self._expected)):
                 return all(map(Guard.holds, self._by_value))
+            current = list(map(call, self._reads))
         except (LookupError, ValueError):
             return False
-        return self.broken() is None
+        if not all(map(same, current, self._expected)):
+            return False
+        self._expected = current  # equal, but other objects by now
+        return all(map(Guard.holds, self._by_value))
 
     def broken(self) -> Guard | None:
         return next((guard for guard in self._all if not guard.holds()), None)

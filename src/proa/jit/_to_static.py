@@ -14,9 +14,9 @@ from typing import Any, overload
 from proa import _C, _debug
 from proa._C import Tensor
 from proa._capture.boundary import Backends
+from proa._capture.structure import take_apart
 from proa.ir import Program
 from proa.jit._capture import Capture
-from proa._capture.structure import take_apart
 from proa.nn import Module
 from proa.runtime._network import resolve_backends
 

@@ -28,6 +28,7 @@ class Watcher:
         self.reachable = Reachable()
         self._authors: dict[CodeType, _Author] = {}
         self._stores: dict[str, SourceLine] = {}
+        self._cell_reads: dict[str, SourceLine] = {}
         self._error: CaptureError | None = None
 
     @contextmanager
@@ -54,8 +55,8 @@ class Watcher:
     def _place_of_change(self, guard: Guard) -> SourceLine | None:
         if guard.label.startswith("the attributes"):
             return next(reversed(self._stores.values()), guard.where)
-        name = guard.label.rpartition(".")[2]
-        return self._stores.get(name.partition("[")[0], guard.where)
+        name = guard.label.partition("[")[0].rpartition(".")[2]
+        return self._stores.get(name) or self._cell_reads.get(name) or guard.where
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
         if event == "call":
@@ -118,6 +119,8 @@ class Watcher:
             return
         if operation in ("STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"):
             self._stores[name] = where
+        elif operation == "LOAD_DEREF":
+            self._cell_reads.setdefault(name, where)
         if name in _REFLECTION:
             self.reachable.add_every_name(where)
         if operation.endswith("_GLOBAL"):

@@ -110,7 +110,15 @@ class Rule:
         return writes_first or "inplace" in self.forms
 
     def formulas(self) -> Iterator[Formula]:
-        own = (self.promote, self.infer, self.composite, self.strides, self.offset, self.inverse, self.batch)
+        own = (
+            self.promote,
+            self.infer,
+            self.composite,
+            self.strides,
+            self.offset,
+            self.inverse,
+            self.batch,
+        )
         yield from (formula for formula in own if formula)
         yield from self.backward.values()
 

@@ -12,8 +12,9 @@ from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
 from proa.transforms._specialize import specialize
 
-__all__ = ["batch",
+__all__ = [
     "Rehearsal",
+    "batch",
     "decompose",
     "expand_gradients",
     "jvp_program",
