@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +10,7 @@ from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
+from proa._size import OpenSize
 from proa.rules.dtypes import DType, compute_dtype
 
 Dims = int | Sequence[int]
@@ -89,7 +89,7 @@ def as_number(value: Any) -> Any:
     """The Python number in a NumPy scalar or one-element tensor. A symbolic size is kept."""
     if hasattr(value, "item"):
         value = value.item()
-    if not isinstance(value, numbers.Real) and not hasattr(value, "__index__"):
+    if not isinstance(value, int | float | OpenSize):
         raise TypeError(f"expected a real number, not {type(value).__name__}")
     return value
 

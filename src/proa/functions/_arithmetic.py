@@ -11,7 +11,6 @@ from proa._errors import DTypeError, ShapeError
 from proa.functions._arguments import (
     Operand,
     as_float,
-    as_number,
     as_scalar,
     cast_to,
     check_float,
@@ -66,9 +65,8 @@ def scaled(term: Operand, factor: Operand, partner: Operand) -> Operand:
     """`term * factor`, as precise as its sum with `partner` will be."""
     if type(factor) is int and factor == 1:
         return term
-    if not isinstance(term, Tensor):
-        return ops.mul(factor, term) if isinstance(factor, Tensor) else as_number(term) * factor
-    if not isinstance(partner, Tensor) or partner.dtype is not term.dtype:
+    if not (isinstance(term, Tensor) and getattr(partner, "dtype", None) is term.dtype):
+        # Promotes and broadcasts `term` as the sum would.
         term = ops.where(True, term, partner)  # type: ignore[arg-type]
     product = ops.mul(term, factor)
     if product.dtype.is_floating_point and not term.dtype.is_floating_point:

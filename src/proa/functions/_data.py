@@ -13,6 +13,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa._exchange import from_numpy, import_array
+from proa._size import OpenSize
 from proa.functions._arguments import as_scalar, cast_to, dtype_or, is_array, surely_differ
 from proa.functions._calls import library_function
 from proa.functions._devices import Device, check_device
@@ -95,7 +96,7 @@ def _is_sequence(kind: type) -> bool:
 
 def _from_number(number: Any, dtype: DType | None) -> Tensor:
     own = number_dtype(type(number))
-    if own is None and not hasattr(number, "__index__"):
+    if own is None and not isinstance(number, OpenSize):
         raise TypeError(f"the data must be real numbers, not {type(number).__name__}")
     dtype = dtype_or(dtype, own or dtypes.int64)
     if own and dtype.is_floating_point:

@@ -297,15 +297,20 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
 
 @library_function
 def random_(
-    input: Tensor, low: int = 0, /, to: int | None = None, *, generator: Generator | None = None
+    input: Tensor,
+    low: int | None = None,
+    /,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
 ) -> Tensor:
     """Fills the tensor with integers from `low` up to `to`. One number alone is the end.
 
     With neither, they range from 0 over all that the dtype holds exactly.
     """
-    if to is None and low == 0:
+    if to is None and low is None:
         to = min(_exact_integers(input.dtype).stop, 2**63 - 1)
-    return ops.copy_(input, _integers(input.shape, low, to, input.dtype, generator))
+    return ops.copy_(input, _integers(input.shape, low or 0, to, input.dtype, generator))
 
 
 def _successes(size: Sequence[int], p: Operand, generator: Generator | None) -> Tensor:

@@ -16,7 +16,6 @@ from proa.functions._arguments import (
     replaced,
     spread,
     surely_differ,
-    surely_equal,
     wrap_dim,
     wrap_dims,
 )
@@ -91,9 +90,13 @@ def iterate(input: Tensor) -> Iterator[Tensor]:
 def is_contiguous(input: Tensor) -> bool:
     """Whether the elements lie in memory in row-major order, without gaps."""
     shape, expected = input.shape, 1
+    if not all(isinstance(size, int) for size in shape):
+        # Strides cannot be compared with symbolic sizes, but the recorder knows what is a view.
+        flat = ops.reshape(input, -1)
+        return flat._base is not None and flat._strides == (1,)
     for size, stride in zip(reversed(shape), reversed(input._strides), strict=True):
-        if not (surely_equal(stride, expected) or surely_equal(size, 1)):
-            return surely_equal(math.prod(shape), 0)
+        if stride != expected and size != 1:
+            return 0 in shape
         expected *= size
     return True
 
