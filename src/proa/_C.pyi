@@ -1,14 +1,17 @@
 """The eager core: csrc/python/module.cc. Everything here but `Tensor` is private."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from proa import _C_ops
 from proa._generated.methods import OpMethods
 from proa._size import Size
 from proa.autograd._recorder import Recorder
-from proa.functions._methods import TensorMethods
 from proa.rules.dtypes import DType
+
+# The guard makes mypy check the methods after the functions that they are bound to.
+if TYPE_CHECKING:
+    from proa.functions._methods import TensorMethods
 
 _T = TypeVar("_T", bound=Tensor)
 

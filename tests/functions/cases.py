@@ -80,6 +80,7 @@ ANY_BATCH = lines("""
     lib.broadcast_to(v, x.shape), c.flatten(1), c.flatten(0, 2), s.flatten(), c[:, :0].flatten(2)
     c.flatten(1, 2).unflatten(1, (-1, 5)), c[:, :0].unflatten(3, (1, -1))
     x[:, None, :1].squeeze(1), x[:, None, :1].squeeze((1, 2)), x.squeeze(1), v[None].squeeze()
+    v[None].squeeze(dim=0), v[None].squeeze(axis=0), x.view(size=(-1,))
     x.t(), v.t(), x.T, c.mT, c.movedim(0, -1), c.movedim((0, 1), (2, 0)), s.movedim(0, 0)
     x.narrow(1, 1, 2), x.narrow(1, -1, 1), x.narrow(0, 1, 2), x.t().contiguous(), x.clone()
     x.t().is_contiguous(), x.is_contiguous(), x.t().clone().contiguous().is_contiguous()

@@ -19,7 +19,7 @@ Operand = Tensor | float
 
 def spread(sizes: tuple[Any, ...]) -> tuple[int, ...]:
     """The sizes of `f(2, 3)` or of `f((2, 3))`."""
-    return tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+    return tuple(sizes[0]) if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)) else sizes
 
 
 def as_tuple(dims: Dims) -> tuple[int, ...]:
@@ -89,7 +89,7 @@ def as_number(value: Any) -> Any:
     """The Python number in a NumPy scalar or one-element tensor. A symbolic size is kept."""
     if hasattr(value, "item"):
         value = value.item()
-    if not isinstance(value, int | float | OpenSize):
+    if not isinstance(value, (int, float, OpenSize)):
         raise TypeError(f"expected a real number, not {type(value).__name__}")
     return value
 
@@ -101,7 +101,7 @@ def as_scalar(value: Operand, dtype: DType) -> Tensor:
         return cast_to(value, dtype)
     number = as_number(value)
     return (
-        ops.full((), number, dtype) if isinstance(number, int | float) else ops.cast(number, dtype)
+        ops.full((), number, dtype) if isinstance(number, (int, float)) else ops.cast(number, dtype)
     )
 
 

@@ -40,6 +40,8 @@ def alias(name: str, function: F) -> F:
                     args += (kwargs.pop(keyword),)
                 elif renamed[keyword] in kwargs:
                     raise TypeError(f"{keyword} and {renamed[keyword]} are the same argument")
+                elif renamed[keyword] == variadic:
+                    args += (kwargs.pop(keyword),)
                 else:
                     kwargs[renamed[keyword]] = kwargs.pop(keyword)
             return body(*args, **kwargs)
@@ -68,5 +70,8 @@ def blame(name: str, error: Exception) -> None:
 def _extra_keywords(body: Callable[..., Any]) -> tuple[dict[str, str], str]:
     if not inspect.isfunction(body):
         return {}, ""
-    names, variadic, _ = inspect.getargs(body.__code__)
-    return {old: new for old, new in _NUMPY_SPELLINGS.items() if new in names}, variadic or ""
+    code = body.__code__  # far quicker to read than a signature, and this runs at import
+    count = code.co_argcount + code.co_kwonlyargcount
+    variadic = code.co_varnames[count] if code.co_flags & inspect.CO_VARARGS else ""
+    names = (*code.co_varnames[:count], variadic)
+    return {old: new for old, new in _NUMPY_SPELLINGS.items() if new in names}, variadic

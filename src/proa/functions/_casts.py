@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable
 from typing import Any, ClassVar, overload
 
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._size import Size
-from proa.functions._arguments import cast_to, is_array
+from proa.functions._arguments import cast_to
 from proa.functions._calls import library_function
 from proa.functions._creation import uninitialised
 from proa.functions._data import as_tensor
@@ -40,12 +41,12 @@ def construct(arguments: tuple[Any, ...], dtype: DType, device: Device) -> Tenso
             return uninitialised(data, dtype)
         if isinstance(data, Tensor):
             return ops.reshape(cast_to(data, dtype), data.shape)
-        if hasattr(data, "__len__") or is_array(data):
+        if hasattr(data, "__len__"):
             return as_tensor(data, dtype)
     return uninitialised(arguments or (0,), dtype)
 
 
-class TensorType(type):
+class TensorType(builtins.type):
     """The kind of `FloatTensor`: it makes plain tensors of one dtype, and recognises them."""
 
     by_name: ClassVar[dict[str, TensorType]] = {}

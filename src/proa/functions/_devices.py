@@ -49,7 +49,7 @@ def check_device(given: object) -> None:
         raise RuntimeError(f"there is no device {given!r}; tensors live on 'cpu'")
 
 
-CPU = device("cpu")
+CPU: device = device("cpu")
 
 
 def get_default_device() -> device:

@@ -49,7 +49,7 @@ def get_item(input: Tensor, key: Any) -> Tensor:
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     try:
         view, picks = _locate(input, key)
-        is_data = isinstance(value, Tensor | Sequence) or is_array(value)
+        is_data = hasattr(value, "__len__")
         source = as_tensor(value, input.dtype) if is_data else as_scalar(value, input.dtype)
         if not picks:
             ops.copy_(view, _trimmed(source, view.ndim))
@@ -126,12 +126,13 @@ def _width(index: Tensor) -> int:
 
 
 def _as_index(item: Any) -> Any:
-    if isinstance(item, list | tuple | range | bool) or is_array(item):
-        item = as_tensor(item, int64 if isinstance(item, Sequence) and not item else None)
     if not isinstance(item, Tensor):
-        if not hasattr(item, "__index__"):
+        if isinstance(item, list | tuple | range | bool) or is_array(item):
+            item = as_tensor(item, int64 if isinstance(item, Sequence) and not item else None)
+        elif hasattr(item, "__index__"):
+            return item
+        else:
             raise IndexError(f"a {type(item).__name__} is not an index")
-        return item
     if item.dtype not in (int64, int32, bool_):
         raise IndexError(f"an index must be int64, int32 or bool, but is {item.dtype.name}")
     if item.ndim == 0 and item.dtype is not bool_ and not _C.recorder_for(item):
@@ -171,6 +172,7 @@ class _Selection:
                 "selecting by a boolean mask gives a shape that depends on data, which is not"
                 " supported; use where or masked_fill"
             )
+        sizes = tuple(view.shape)
         picked = [dim for dim, _ in picks]
         others = [dim for dim in range(view.ndim) if dim not in picked]
         # Adjacent indices keep their place, and others go first. A 0-d one counts as an int.
@@ -179,9 +181,9 @@ class _Selection:
         self.axis = sum(dim < proper[0] for dim in others) if adjacent else 0
         order = others[: self.axis] + picked + others[self.axis :]
         self.view = view if order == sorted(order) else ops.permute(view, order)
-        self.index = _merged(view.shape, picks)
-        self.count = math.prod(view.shape[dim] for dim in picked)
-        rest = [view.shape[dim] for dim in others]
+        self.index = _merged(sizes, picks)
+        self.count = math.prod([sizes[dim] for dim in picked])
+        rest = [sizes[dim] for dim in others]
         self.merged_shape = (*rest[: self.axis], self.count, *rest[self.axis :])
         self.shape = replaced(self.merged_shape, self.axis, *self.index.shape)
 

@@ -105,7 +105,7 @@ def repeat(input: Tensor, *repeats: Dims) -> Tensor:
 def along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
     """`index`, laid along `dim` and repeated to fill the rest of `shape`."""
     line = ops.reshape(index, replaced((1,) * len(shape), dim, -1))
-    return ops.expand(line, replaced(shape, dim, line.shape[dim]))
+    return ops.expand(line, replaced(tuple(shape), dim, -1))
 
 
 def _laid_out(input: Tensor, dim: int, index: Tensor) -> Tensor:

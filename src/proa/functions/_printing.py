@@ -62,7 +62,7 @@ def _body(array: NDArray[Any]) -> str:
     cut = [array.size > _MOST_SHOWN and size > 2 * _EDGE for size in array.shape]
     for axis in range(array.ndim):
         if cut[axis]:
-            array = array[(*[slice(None)] * axis, [*range(_EDGE), *range(-_EDGE, 0)])]
+            array = array.take([*range(_EDGE), *range(-_EDGE, 0)], axis)
     numbers = array.ravel().tolist()
     write: Callable[[Any], str] = str
     if array.dtype.kind == "f":
