@@ -7,7 +7,8 @@ from proa import static
 from tests.functions import cases
 from tests.functions.cases import INPUTS, evaluate, names_in
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# PyTorch warns about some of the snippets, and NumPy about PyTorch.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:__array:DeprecationWarning")
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-6}
 
