@@ -190,7 +190,11 @@ class _Selection:
     def read(self) -> Tensor:
         source = ops.reshape(self.view, self.merged_shape)
         result = ops.gather(source, self.axis, along(self.index, self.merged_shape, self.axis))
-        return result if self.index.ndim == 1 else ops.reshape(result, self.shape)
+        if self.index.ndim > 0:
+            return result if self.index.ndim == 1 else ops.reshape(result, self.shape)
+        # Only a recorder gets here. Eagerly a 0-d index gives a view, so a write to this copy
+        # would be lost: it is made part of an expanded tensor, to which writes are refused.
+        return ops.select(ops.expand(ops.reshape(result, self.shape), (2, *self.shape)), 0, 0)
 
     def write(self, value: Tensor) -> None:
         """Where a position is given twice, the last value wins."""
