@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks import machine
 from benchmarks.race import race
-from benchmarks.report import Table, Target, speedups_table, targets_table, times_table
+from benchmarks.report import Table, Target, duration, speedups_table, targets_table, times_table
 from benchmarks.results import Results
 from benchmarks.suite import Suite, System
 from benchmarks.suites import SUITES
@@ -26,27 +26,40 @@ def main(argv: Sequence[str] | None = None) -> int:
     print(machine.describe(), flush=True)
     failures = []
     for suite in options.suites:
-        systems = _chosen_systems(suite, options)
-        results = Results()
-        for row in _chosen_rows(suite, options):
-            if entered := [system for system in systems if system in suite.systems_of(row)]:
-                if options.self_check:
-                    entered += [replace(system, name=_twin(system)) for system in entered]
-                print(f"running {suite.name}: {row}", file=sys.stderr)
-                results[row] = race(row, entered, suite.system(suite.peers[0]), options.rounds)
-                failures += [f"{name} on {row}" for name in results[row].failures]
-        if results:
-            tabulate = _self_check_tables if options.self_check else _tables
-            for text in filter(None, map(str, tabulate(suite, systems, results))):
-                print(f"\n{text}", flush=True)
-            if busy := [row for row in results if results[row].other_load > _TOLERABLE_LOAD]:
-                print(f"\nUNRELIABLE: other processes used these cores during {', '.join(busy)}")
+        if results := _run(suite, _chosen_systems(suite, options), options):
+            _report(suite, results, options)
+            failures += [f"{name} on {row}" for row in results for name in results[row].failures]
     if failures:
-        print(f"\nFAILED: {', '.join(failures)}")
+        print(f"FAILED: {', '.join(failures)}")
     return 1 if failures else 0
 
 
-def _tables(suite: Suite, systems: Sequence[System], results: Results) -> list[Table]:
+def _run(suite: Suite, systems: Sequence[System], options: argparse.Namespace) -> Results:
+    results = Results()
+    for row in _chosen_rows(suite, options):
+        if entered := [system for system in systems if system in suite.systems_of(row)]:
+            if options.self_check:
+                entered += [replace(system, name=_twin(system)) for system in entered]
+            result = results[row] = race(row, entered, suite.system(suite.peers[0]), options.rounds)
+            progress = ", ".join(
+                f"{name} {duration(result.seconds(name))}" for name in result.turns
+            )
+            print(f"[{row}] {progress}", file=sys.stderr)
+    return results
+
+
+def _report(suite: Suite, results: Results, options: argparse.Namespace) -> None:
+    if options.self_check:
+        tables = _self_check_tables(suite, _chosen_systems(suite, options), results)
+    else:
+        tables = _tables(suite, results)
+    texts = [text for text in map(str, tables) if text]
+    if busy := [row for row, result in results.items() if result.other_load > _TOLERABLE_LOAD]:
+        texts.append(f"UNRELIABLE: other processes used these cores during {', '.join(busy)}")
+    print("\n" + "\n\n".join(texts), end="\n\n", flush=True)
+
+
+def _tables(suite: Suite, results: Results) -> list[Table]:
     return [
         times_table(suite.title, results, [*suite.subjects, *suite.peers]),
         *(speedups_table(results, subject, suite.peers) for subject in suite.subjects),
