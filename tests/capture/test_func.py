@@ -44,14 +44,20 @@ def write_in_place(x):
 # Each takes the library's `func`, x of (3,), w of (3, 2) and a batch of (4, 3).
 COMPOSITIONS = {
     "grad": lambda f, x, w, xs: f.grad(energy, (0, 1))(x, w),
-    "grad-aux": lambda f, x, w, xs: f.grad_and_value(lambda x: (energy(x, w), [x]), has_aux=True)(x),
+    "grad-aux": lambda f, x, w, xs: f.grad_and_value(lambda x: (energy(x, w), [x]), has_aux=True)(
+        x
+    ),
     "grad-grad": lambda f, x, w, xs: f.grad(lambda w: f.grad(energy)(x, w).square().sum())(w),
-    "grad-closure": lambda f, x, w, xs: f.grad(lambda x: f.grad(lambda y: (x * y * y).sum())(x).sum())(x),
+    "grad-closure": lambda f, x, w, xs: f.grad(
+        lambda x: f.grad(lambda y: (x * y * y).sum())(x).sum()
+    )(x),
     "grad-unused": lambda f, x, w, xs: f.grad(lambda x: w.sum())(x),
     "vjp": lambda f, x, w, xs: f.vjp(field, x, w)[1](w[0]),
     "vmap-vjp": lambda f, x, w, xs: f.vmap(f.vjp(field, x, w)[1])(w),
     "jvp": lambda f, x, w, xs: f.jvp(field, (x, w), (xs[0], w.cos())),
-    "jvp-jvp": lambda f, x, w, xs: f.jvp(lambda x: f.jvp(lambda x: field(x, w), (x,), (x,))[1], (x,), (xs[1],)),
+    "jvp-jvp": lambda f, x, w, xs: f.jvp(
+        lambda x: f.jvp(lambda x: field(x, w), (x,), (x,))[1], (x,), (xs[1],)
+    ),
     "jacrev": lambda f, x, w, xs: f.jacrev(field, (0, 1))(x, w),
     "jacrev-loop": lambda f, x, w, xs: f.jacrev(field, (0, 1), chunk_size=1)(x, w),
     "jacrev-chunks": lambda f, x, w, xs: f.jacrev(field, 1, chunk_size=3)(xs, w),
@@ -63,12 +69,18 @@ COMPOSITIONS = {
     "hessian": lambda f, x, w, xs: f.hessian(energy, (0, 1))(x, w),
     "per-example-grads": lambda f, x, w, xs: f.vmap(f.grad(energy, 1), (0, None))(xs, w),
     "vmap-hessian": lambda f, x, w, xs: f.vmap(f.hessian(lambda x: energy(x, w)))(xs),
-    "grad-vmap-jacfwd": lambda f, x, w, xs: f.grad(lambda w: f.vmap(f.jacfwd(field), (0, None))(xs, w).square().sum())(w),
-    "vmap-vmap": lambda f, x, w, xs: f.vmap(lambda a: f.vmap(lambda b: a @ b, 1)(w), out_dims=1)(xs),
-    "vmap-nests": lambda f, x, w, xs: f.vmap(nested, ({"a": 1, "b": 0}, None), -1)({"a": xs, "b": w}, 2),
+    "grad-vmap-jacfwd": lambda f, x, w, xs: f.grad(
+        lambda w: f.vmap(f.jacfwd(field), (0, None))(xs, w).square().sum()
+    )(w),
+    "vmap-vmap": lambda f, x, w, xs: f.vmap(lambda a: f.vmap(lambda b: a @ b, 1)(w), out_dims=1)(
+        xs
+    ),
+    "vmap-nests": lambda f, x, w, xs: f.vmap(nested, ({"a": 1, "b": 0}, None), -1)(
+        {"a": xs, "b": w}, 2
+    ),
     "vmap-shared": lambda f, x, w, xs: f.vmap(lambda a: (a, w, w), out_dims=(0, 0, None))(xs),
     "vmap-chunks": lambda f, x, w, xs: f.vmap(field, (0, None), chunk_size=3)(xs, w),
-}  # fmt: skip
+}
 SHAPES = (3,), (3, 2), (4, 3)
 
 

@@ -1,4 +1,4 @@
-"""Runs a program op by op through the eager entry points, so that autograd or a recorder sees it."""
+"""Runs a program op by op through the eager entry points, where autograd or a recorder sees it."""
 
 from __future__ import annotations
 

@@ -96,8 +96,8 @@ class Batch:
             flag_changed = requires_grad != shared.required_grad and not shared.written_with_history
             if shared.grad_assigned or flag_changed or traced.alias is not shared.root:
                 raise CaptureError.at(
-                    f"{self._caller}: the function sets `grad`, `data` or `requires_grad` of a tensor"
-                    " from outside; take derivatives with proa.func.grad"
+                    f"{self._caller}: the function sets `grad`, `data` or `requires_grad` of a"
+                    " tensor from outside; take derivatives with proa.func.grad"
                 )
             if shared.written:
                 new = shared.root.read()

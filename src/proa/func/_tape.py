@@ -84,7 +84,8 @@ class Tape:
                 _running.tapes.pop()
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(f"{caller}: with has_aux, the function must return (output, aux)")
-        output, self._aux = result if has_aux else (result, None)
+        output = result[0] if has_aux else result
+        self._aux: Any = result[1] if has_aux else None
         self.outputs, self.output_structure = tensors_of(caller, "the outputs", output)
 
     def output(self) -> Any:

@@ -110,7 +110,7 @@ class CompiledModule(Module):
 
     @property
     def programs(self) -> list[Program]:
-        return self._compiled.programs
+        return list(self._compiled.programs)
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)

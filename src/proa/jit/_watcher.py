@@ -47,8 +47,9 @@ class Watcher:
         for guards in (self.reachable.untouchable, self.reachable.guards):
             if changed := Guards(guards).broken():
                 raise CaptureError.at(
-                    f"the function changes `{changed.label}`, which a program would not do again on"
-                    " later calls; change it outside, or keep it in a tensor that is updated in place",
+                    f"the function changes `{changed.label}`, which a program would not do again"
+                    " on later calls; change it outside, or keep it in a tensor that is updated in"
+                    " place",
                     self._place_of_change(changed),
                 )
 

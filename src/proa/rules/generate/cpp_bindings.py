@@ -150,7 +150,8 @@ def entries_source(book: RuleBook) -> str:
     return _ENTRIES.format(
         entries="\n\n".join(_entry(rule, name) for rule in rules for name in entry_names(rule)),
         comparisons="\n".join(
-            f"    case Py_{rule.operator.upper()}: return as_binary<entry_{rule.name}>(left, right);"
+            f"    case Py_{rule.operator.upper()}:"
+            f" return as_binary<entry_{rule.name}>(left, right);"
             for rule in rules
             if rule.operator and rule.operator in COMPARISONS
         ),

@@ -106,7 +106,8 @@ def _run_loops(rule: Rule, result: str, read: str = "{}") -> list[str]:
     return [
         *lines,
         f"const GilRelease unlocked_(is_long_kernel({result}));",
-        f"kernels::run_elementwise(kernels::loops::{rule.name}, common_, {{{operands}}}, *{result});",
+        f"kernels::run_elementwise(kernels::loops::{rule.name}, common_, {{{operands}}},"
+        f" *{result});",
     ]
 
 
