@@ -6,7 +6,7 @@ docs/compiler.md walks through the stages.
 from proa.compiler._body import limits
 from proa.compiler._from_ops import GraphBuilder, is_fusible
 from proa.compiler._loops import Call, TiledCall
-from proa.compiler._partition import claim_products, partition
+from proa.compiler._partition import claim_for_tiles, partition
 from proa.compiler._pipeline import schedule_block
 from proa.compiler._views import Buffer, View
 
@@ -18,7 +18,7 @@ __all__ = [
     "Call",
     "TiledCall",
     "View",
-    "claim_products",
+    "claim_for_tiles",
     "is_fusible",
     "limits",
     "partition",

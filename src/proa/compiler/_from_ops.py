@@ -8,7 +8,7 @@ from typing import ClassVar, cast
 from proa.compiler._body import identity
 from proa.compiler._nodes import Map, Matmul, Node, Reduce, copy
 from proa.compiler._views import Counter, Sizes, View, allocate, filled, replaced, whole
-from proa.ir import OPS, OpDesc, Value
+from proa.ir import OPS, Block, Builder, OpDesc, Value, emit_composite
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
 
@@ -35,6 +35,19 @@ def is_product(op: OpDesc) -> bool:
     )
 
 
+def has_fusible_parts(op: OpDesc) -> bool:
+    """Whether `op` is a fused op, such as a softmax, that could be taken as its composite."""
+    if op.type not in OPS or OPS[op.type].is_primitive or len(op.outputs) > 1:
+        return False
+    return all(is_fusible(part) or has_fusible_parts(part) for part in _composite(op).ops)
+
+
+def _composite(op: OpDesc) -> Block:
+    with Builder(Block()) as builder:
+        builder.block.outputs += emit_composite(op.inputs, op.descriptor)
+    return builder.block
+
+
 class GraphBuilder:
     """Collects `nodes`. A value that is the same all along an axis is computed once."""
 
@@ -48,7 +61,7 @@ class GraphBuilder:
         return self._views[value]
 
     def add(self, op: OpDesc) -> None:
-        """Takes an op that is fusible or a product."""
+        """Takes an op that is fusible, is a product or has fusible parts."""
         (output,) = op.outputs
         info = OPS[op.type]
         inputs = [self.view(value) for value in op.operands]
@@ -60,8 +73,10 @@ class GraphBuilder:
             result = self._view(op, inputs[0])
         elif info.combine is not None:
             result = self._reduce(op, inputs[0], op.descriptor.dim, info.combine)
+        elif handler := self.MOVEMENTS.get(op.type) or self.PRODUCTS.get(op.type):
+            result = handler(self, op, *inputs)
         else:
-            result = (self.MOVEMENTS.get(op.type) or self.PRODUCTS[op.type])(self, op, *inputs)
+            result = self._parts(op)
         self._views[output] = result
 
     def add_opaque(self, op: OpDesc) -> None:
@@ -81,6 +96,14 @@ class GraphBuilder:
             unclaimed.discard(view.buffer)
             results.append(view)
         return results
+
+    def _parts(self, op: OpDesc) -> View:
+        block, first = _composite(op), len(self.nodes)
+        for part in block.ops:
+            self.add(part)
+        for node in self.nodes[first:]:
+            node.op = op
+        return self.view(block.outputs[0])
 
     def _copy(self, op: OpDesc | None, source: View) -> View:
         target = allocate(source.shape, source.dtype)

@@ -184,6 +184,7 @@ class TiledCall:
     steps: list[Call]
     rows: int
     tile_rows: int
+    row_multiple: int
     tasks: int
     scratch: dict[Buffer, int]  # byte offsets
     scratch_bytes: int

@@ -18,28 +18,35 @@ from proa.rules.scalar.program import constant
 
 _TASK_COST = 1 << 17  # in additions: a few microseconds
 _MEMORY_COST = 2
-_CHUNK_ELEMENTS = 1 << 14
+# A lane adds up this many float32 terms at most; longer sums are taken in float64.
+_SHORT_SUM = 64
 # A sum down the columns walks this many rows side by side, which caches can still follow.
-_STRIP_ROWS = 32
+_STRIP_ROWS = 16
+_WIDE_ROW = 1024
 _SHORT_BODY = 16
+_FIXED_EXTENT = 4  # an inner axis up to this long is not worth a loop of unknown length
 
 
 def schedule(group: Group, target: Target, threads: int) -> list[Call]:
     """The calls that compute a group on the pool. Extents are run-time arguments."""
     builder = _NestBuilder(group, group.shape, fixed=False)
     shape, reduced = builder.shape, builder.reduced
-    chunked = _needs_chunks(shape, reduced)
-    builder.build(partial=chunked)
     vector_axis, width = builder.choose_vector(target)
-    if not chunked:
+    lanes = width if reduced[vector_axis] else 1
+    terms = builder.folded / lanes
+    if not _needs_chunks(shape, reduced, terms):
+        builder.add_folds(short=terms <= _SHORT_SUM and not reduced[0])
         return [_split_kept_axis(builder, vector_axis, width, threads)]
 
     # The chunks do not depend on the number of threads, so neither do the totals.
     axis = reduced.index(True)
-    length = math.ceil(_CHUNK_ELEMENTS * shape[axis] / group.size)
-    if axis == vector_axis or not reduced[-1]:
-        length = _round_up(length, max(width, _STRIP_ROWS))
-    count = math.ceil(shape[axis] / length)
+    terms_per_index = builder.folded // shape[axis] / lanes
+    limit = _STRIP_ROWS if not reduced[-1] and shape[-1] >= _WIDE_ROW else _SHORT_SUM
+    length = max(int(limit / terms_per_index), 1)
+    if axis == vector_axis:
+        length = -(-length // width) * width
+    count = -(-shape[axis] // length)
+    builder.add_folds(short=length * terms_per_index <= _SHORT_SUM, partial=True)
     pending = builder.store_partials(count)
     call = builder.finish(vector_axis, width, axis, length)
     call.rows, call.tasks = count, min(builder.tasks(threads), count)
@@ -52,7 +59,7 @@ def combine_partials(
     """The call that folds the rows of a matrix into `result`, in order."""
     node = Reduce((partials,), (View(result, partials.shape, (0, 1)),), None, combine)
     builder = _NestBuilder(_alone(node), partials.shape, fixed=False)
-    builder.build(partial=False)
+    builder.add_folds(short=False)
     return _split_kept_axis(builder, 1, _fitted(builder.lanes(target), result.size), threads)
 
 
@@ -70,14 +77,13 @@ def _split_kept_axis(builder: _NestBuilder, vector_axis: int, width: int, thread
 def schedule_in_tile(group: Group, rows: int, target: Target) -> Call:
     """The call that computes a group whose last axis is a tile's rows. Extents are fixed."""
     builder = _NestBuilder(group, group.shape, fixed=True)
-    builder.build(partial=False)
+    builder.add_folds(short=builder.folded <= _SHORT_SUM)
     return builder.finish(len(builder.shape) - 1, math.gcd(builder.lanes(target), rows), None)
 
 
 def schedule_transfer(node: Map) -> Call:
     """The call that makes a copy element by element, for any range of its first axis."""
     builder = _NestBuilder(_alone(node), node.output.shape, fixed=False)
-    builder.build(partial=False)
     return builder.finish(0, 1, 0)
 
 
@@ -85,31 +91,19 @@ def _alone(node: Pointwise) -> Group:
     return Group(node.output.size, [node], {}, node.breaks)
 
 
-def _needs_chunks(shape: Sizes, reduced: Sequence[bool]) -> bool:
-    """Whether a reduction goes through partial totals, for the sake of the threads or the cache."""
-    folded = math.prod(size for size, flag in zip(shape, reduced, strict=True) if flag)
-    kept = math.prod(shape) // folded
-    if kept < 8:
-        return reduced[0] or folded > 2 * _CHUNK_ELEMENTS
-    down_columns = reduced[0] and not reduced[-1]
-    return down_columns and (kept < _CHUNK_ELEMENTS or folded > 2 * _STRIP_ROWS)
+def _needs_chunks(shape: Sizes, reduced: Sequence[bool], terms: float) -> bool:
+    """Whether a reduction of `terms` to a lane goes through partial totals.
 
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+    One over the first axis always does, so that its code does not depend on the size of a batch.
+    """
+    kept = math.prod(size for size, flag in zip(shape, reduced, strict=True) if not flag)
+    if reduced[0]:
+        return kept < 16 * _WIDE_ROW or terms > _STRIP_ROWS
+    return terms > _SHORT_SUM and (kept < 8 or not reduced[-1])
 
 
 def _fitted(lanes: int, extent: int) -> int:
     return min(lanes, 1 << extent.bit_length() - 1)
-
-
-def _accumulator(node: Reduce) -> DType:
-    dtype = node.output.dtype
-    return (
-        dtypes.float64
-        if dtype.is_floating_point and node.combine == "add"
-        else compute_dtype(dtype)
-    )
 
 
 class _NestBuilder:
@@ -117,10 +111,7 @@ class _NestBuilder:
         self.shape = shape
         self._group = group
         self._fixed = fixed
-        self._reductions = [node for node in group.outputs if isinstance(node, Reduce)]
-        self.reduced = [False] * len(shape)
-        if self._reductions:
-            self.reduced = [s == 0 for s in self._reductions[0].output.refactored(shape).strides]
+        self._reductions: dict[Reduce, int] = {}  # each with the access of its totals
         self._body = Body()
         self._views: list[View] = []  # of the accesses
         self._folds: list[Fold] = []
@@ -128,28 +119,26 @@ class _NestBuilder:
         self._loaded: dict[View, int] = {}
         self._numbers: dict[tuple[int, DType], int] = {}
         self._computed: dict[Buffer, int] = {}
+        self.reduced = [False] * len(shape)
+        for node in group.outputs:
+            self._add_output(node)
+        self.folded = math.prod(n for n, flag in zip(shape, self.reduced, strict=True) if flag)
 
     def tasks(self, threads: int) -> int:
         point = cost(self._body.instructions) + _MEMORY_COST * len(self._views)
         return min(threads, max(1, self._group.size * point // _TASK_COST))
 
-    def build(self, *, partial: bool) -> None:
-        """Makes the body. With `partial`, totals are stored as they were accumulated."""
-        body = self._body
-        for node in self._group.outputs:
-            self._compute_inputs(node)
+    def add_folds(self, *, short: bool, partial: bool = False) -> None:
+        """With `partial`, totals are stored as they were accumulated."""
+        for node, access in self._reductions.items():
             dtype = node.output.dtype
-            self._views.append(node.output.refactored(self.shape))
-            access = len(self._views) - 1
-            if isinstance(node, Map):
-                body.add("store", held_as(dtype), self._compute(node), immediate=access)
-            elif isinstance(node, Reduce):
-                total = _accumulator(node)
-                term = self._operand(node.inputs[0], total)
-                body.add("fold", total, term, immediate=len(self._folds))
-                start = constant(identity(node.combine, total), total)
-                finish = conversion(total, total if partial else dtype)
-                self._folds.append(Fold(access, start, program_of(node.combine, total), finish))
+            widen = dtype.is_floating_point and node.combine == "add" and not short
+            total = dtypes.float64 if widen else compute_dtype(dtype)
+            term = self._operand(node.inputs[0], total)
+            self._body.add("fold", total, term, immediate=len(self._folds))
+            start = constant(identity(node.combine, total), total)
+            finish = conversion(total, total if partial else dtype)
+            self._folds.append(Fold(access, start, program_of(node.combine, total), finish))
 
     def lanes(self, target: Target) -> int:
         sizes = [view.dtype.itemsize for view in self._views]
@@ -159,17 +148,19 @@ class _NestBuilder:
     def choose_vector(self, target: Target) -> tuple[int, int]:
         """The axis and the width that make a point cheapest."""
         arithmetic = cost(self._body.instructions)
-        lanes = self.lanes(target)
-        if self._folds and arithmetic <= _SHORT_BODY:
-            lanes *= 2  # one chain of additions would wait for itself
+        lanes = register = self.lanes(target)
+        if self._reductions and arithmetic <= _SHORT_BODY:
+            # One chain of additions would wait for itself.
+            lanes *= 4 if len(self._reductions) == 1 else 2
 
         def time(axis: int) -> float:
             extent = self.shape[axis]
             width = _fitted(lanes, extent)
             steps = math.ceil(extent / width)
             scattered = sum([view.strides[axis] > 1 for view in self._views])
-            step = arithmetic + 2 * width * scattered
-            across_lanes = 4 * len(self._folds) * width.bit_length() * self.reduced[axis]
+            vectors = math.ceil(width / register)
+            step = 2 + vectors * arithmetic + 2 * width * scattered
+            across_lanes = 4 * len(self._reductions) * width.bit_length() * self.reduced[axis]
             return (steps * step + across_lanes) / extent
 
         axis = len(self.shape) - 1
@@ -189,7 +180,7 @@ class _NestBuilder:
 
     def finish(self, vector_axis: int, width: int, row_axis: int | None, chunk: int = 0) -> Call:
         order = sorted(range(len(self.shape)), key=self.reduced.__getitem__)
-        axes = tuple([Axis(self._size(self.shape[d]), self.reduced[d]) for d in order])
+        axes = tuple([Axis(self._extent(d), self.reduced[d]) for d in order])
         layouts: dict[Sizes, tuple[Size, ...]] = {}
         pointers: list[View] = []
         accesses = []
@@ -220,8 +211,23 @@ class _NestBuilder:
         fallible = [node.op for node in maps if node.op and may_fault(node.function, node.dtype)]
         return Call(nest, pointers, self._arguments, fallible=fallible)
 
+    def _add_output(self, node: Pointwise) -> None:
+        self._compute_inputs(node)
+        access, output = len(self._views), node.output.refactored(self.shape)
+        self._views.append(output)
+        if isinstance(node, Map):
+            self._body.add("store", held_as(output.dtype), self._compute(node), immediate=access)
+        elif isinstance(node, Reduce):
+            self._operand(node.inputs[0], node.inputs[0].dtype)
+            self._reductions[node] = access
+            self.reduced = [stride == 0 for stride in output.strides]
+
     def _size(self, size: int) -> Size:
         return size if self._fixed else self._argument(size)
+
+    def _extent(self, axis: int) -> Size:
+        extent = self.shape[axis]
+        return extent if axis > 0 and extent <= _FIXED_EXTENT else self._size(extent)
 
     def _argument(self, number: int) -> Argument:
         self._arguments.append(number)

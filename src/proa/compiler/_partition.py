@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from proa.compiler._from_ops import GraphBuilder, is_fusible, is_product, shape_of
+from proa.compiler._from_ops import (
+    GraphBuilder,
+    has_fusible_parts,
+    is_fusible,
+    is_product,
+    shape_of,
+)
 from proa.compiler._nodes import Matmul, Node, sources_of
 from proa.compiler._regions import Region, worthwhile_regions
 from proa.compiler._stages import DisjointSets, assign_phases, run_order
@@ -14,38 +20,44 @@ from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
 _SLIGHT_TERMS = 4096
 
 
-def claim_products(
+def claim_for_tiles(
     program: Program, fusible: Collection[OpDesc], offered: Collection[OpDesc]
 ) -> dict[OpDesc, int]:
-    """The products among `offered` that are better generated along with the `fusible` ops.
+    """The products and fused ops among `offered` that are better generated with `fusible` ops.
 
     Each comes with the phase that it has to wait for, to be in one block with all of its region.
     """
-    claimed = {op: 0 for op in offered if is_product(op)}
-    if not claimed:
-        return claimed
+    if not any(map(is_product, offered)):
+        return {}
+    candidates = {op for op in offered if is_product(op) or has_fusible_parts(op)}
     given = [*program.inputs, *program.constants]
     builder = GraphBuilder({value: allocate(shape_of(value), value.dtype) for value in given})
     for op in program.ops:
-        if op in claimed or op in fusible or _is_view(op):
+        if op in candidates or op in fusible or _is_view(op):
             builder.add(op)
         else:
             builder.add_opaque(op)
-    results = [builder.view(value).buffer for value in program.results]
-    nodes = worthwhile_regions(builder.nodes, results)
+    nodes = worthwhile_regions(builder.nodes, [builder.view(v).buffer for v in program.results])
     regions = {i: node for i, node in enumerate(nodes) if isinstance(node, Region)}
-    for node in nodes:
-        if isinstance(node, Matmul) and node.op and not (regions and _is_slight(node, node.op)):
-            claimed.pop(node.op, None)
-    opaque = [n.op is not None and n.op not in claimed and type(n) in (Node, Matmul) for n in nodes]
+    if not regions:
+        return {}
+
+    left = {n.op for n in nodes if n.op and n.op not in fusible and not _is_slight(n, n.op)}
+    opaque = [node.op in left for node in nodes]
     phases = assign_phases(sources_of(nodes), opaque, [True] * len(nodes))
+    claimed = dict.fromkeys(candidates - left, 0)
     for position, region in reversed(regions.items()):
         claimed |= {f.op: phases[position] for f in region.forms if f.op and f.op in claimed}
     return claimed
 
 
-def _is_slight(node: Matmul, op: OpDesc) -> bool:
-    """Whether a product takes less than a call would, or stands for many rows that are the same."""
+def _is_slight(node: Node, op: OpDesc) -> bool:
+    """Whether a node of an op that is not fusible may as well be a plain loop.
+
+    A product may if it takes less than a call would, or stands for many rows that are the same.
+    """
+    if not isinstance(node, Matmul):
+        return is_product(op) or _is_view(op)
     left, right = node.inputs
     hoisted = left.shape[0] == 1 and any(size != 1 for size in op.operands[0].shape[:-1])
     return hoisted or left.shape[0] * right.size <= _SLIGHT_TERMS
@@ -109,7 +121,7 @@ def _parts(
     ops: Sequence[OpDesc], sources: Sequence[Sequence[int]], taken: Mapping[OpDesc, int]
 ) -> list[list[int]]:
     opaque = [op not in taken for op in ops]
-    # Products do not wait, so that those of one region stay together.
+    # What is claimed for tiles does not wait, so that a region stays together.
     eager = [op in taken and (OPS[op.type].combine is not None or not is_fusible(op)) for op in ops]
     phases = assign_phases(sources, opaque, eager, [taken.get(op, 0) for op in ops])
     sets: DisjointSets[int] = DisjointSets()

@@ -27,7 +27,7 @@ class Schedule(NamedTuple):
 
 
 def schedule_block(block: Block, inputs: Sequence[View], target: Target, threads: int) -> Schedule:
-    """Takes a block of concrete shapes whose ops are all fusible or products."""
+    """Takes a block of concrete shapes whose ops are fusible or claimed for tiles."""
     builder = GraphBuilder(dict(zip(block.inputs, inputs, strict=True)))
     for op in block.ops:
         builder.add(op)

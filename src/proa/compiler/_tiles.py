@@ -44,7 +44,7 @@ def schedule_region(region: Region, target: Target, threads: int) -> list[Call |
         tile = _Tile(region, panel * panels)
 
     work = int(sum(map(_costs.arithmetic, region.forms)))
-    tasks = max(1, min(threads, math.ceil(region.rows / tile.rows), work // _TASK_CYCLES))
+    tasks = max(1, min(threads, math.ceil(region.rows / panel), work // _TASK_CYCLES))
     starts, size = {}, 0
     for buffer in tile.totals:
         starts[buffer] = size
@@ -54,7 +54,15 @@ def schedule_region(region: Region, target: Target, threads: int) -> list[Call |
 
     steps = [_step(unit, tile.rows, partials, target) for unit in tile.units]
     call = TiledCall(
-        steps, region.rows, tile.rows, tasks, tile.offsets, tile.scratch_bytes, tile.moving, totals
+        steps,
+        region.rows,
+        tile.rows,
+        panel,
+        tasks,
+        tile.offsets,
+        tile.scratch_bytes,
+        tile.moving,
+        totals,
     )
     return [call, *[combine_partials(v, b, "add", target, threads) for b, v in partials.items()]]
 

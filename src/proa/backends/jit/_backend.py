@@ -78,7 +78,7 @@ class JitBackend(HostBackend):
         if not own:
             return program.ops
         library = [op for op in program.ops if assignment[op] == "cpu"]
-        return compiler.partition(program, own | compiler.claim_products(program, own, library))
+        return compiler.partition(program, own | compiler.claim_for_tiles(program, own, library))
 
     def create_workload(self, data: QueueDescriptor) -> JitWorkload:
         if isinstance(data, QueueDescriptorWithParameters):

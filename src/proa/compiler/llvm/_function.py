@@ -35,7 +35,7 @@ def mangled(dtype: DType, width: int) -> str:
 class Loop:
     """The body replaces the items of `carried`, which hold the last values after the loop."""
 
-    index: str
+    index: Index
     carried: list[str]
     following: Index | None = None  # the next index, where it is not one step further
 
@@ -129,6 +129,14 @@ class Function:
         self, start: Index, stop: Index, step: Index = 1, carried: Sequence[tuple[str, str]] = ()
     ) -> Iterator[Loop]:
         """A loop that runs at least once. `carried` has each variable's type and first value."""
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and stop - start <= step
+        ):
+            yield Loop(start, [value for _, value in carried])
+            return
         before, head = self._block, self._label()
         self.run(f"br label %{head}")
         self._enter(head)

@@ -48,7 +48,7 @@ def link(calls: Sequence[Call | TiledCall]) -> list[Linked]:
         else:
             pointers, arguments, scratch = tile_table(call, [next(addresses) for _ in call.steps])
             linked.append(
-                Linked(address, pointers, arguments, call.tile_rows, scratch, TASK_ARGUMENT)
+                Linked(address, pointers, arguments, call.row_multiple, scratch, TASK_ARGUMENT)
             )
     return linked
 

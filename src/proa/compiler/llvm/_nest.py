@@ -107,7 +107,7 @@ class _NestPrinter:
         start = function.multiply(self._chunk, length)
         return start, function.minimum(function.add(start, length), extent)
 
-    def _step_back(self, index: str) -> Index:
+    def _step_back(self, index: Index) -> Index:
         """The first index of a vector, moved so that the last one is inside the axis."""
         function, width = self._function, self._nest.width
         axis = self._nest.axes[self._nest.vector_axis]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from proa.compiler._loops import Accumulate, Project
 from proa.compiler._target import Target
@@ -41,18 +40,10 @@ class _ProductPrinter:
         """The start and length of each block of `count` items. The full ones share a loop."""
         full = count - count % size
         if full:
-            with self.steps(0, full, size) as start:
-                yield start, size
+            with self.function.loop(0, full, size) as loop:
+                yield loop.index, size
         if count > full:
             yield full, count - full
-
-    @contextmanager
-    def steps(self, start: int, stop: int, step: int) -> Iterator[Index]:
-        if stop - start <= step:
-            yield start
-        else:
-            with self.function.loop(start, stop, step) as loop:
-                yield loop.index
 
 
 def print_project(kernel: Project, target: Target) -> Function:
@@ -84,8 +75,8 @@ def print_project(kernel: Project, target: Target) -> Function:
     weights = function.pointer(0)
     with function.loop(0, function.argument(0)) as stream:
         x, out = _stream_pointers(function, stream.index, 2)
-        with printer.steps(0, kernel.rows, vectors * lanes) as row:
-            panel, results = printer.at(x, row), printer.at(out, row)
+        with function.loop(0, "%end", vectors * lanes) as row:
+            panel, results = printer.at(x, row.index), printer.at(out, row.index)
             for first, count in printer.blocks(kernel.outputs, block):
                 register_block(
                     printer.at(weights, function.multiply(first, by_output)),
@@ -156,7 +147,7 @@ class _AccumulatePrinter(_ProductPrinter):
             pointers = _stream_pointers(function, stream.index, len(ranges))
             pointers = list(map(self.at, pointers, starts))
             carried = [(self.vector, total) for total in stream.carried]
-            with function.loop(0, self._kernel.rows, self.lanes, carried) as row:
+            with function.loop(0, "%end", self.lanes, carried) as row:
                 here = [self.at(pointer, row.index) for pointer in pointers]
                 self._add_terms(row.carried, here, [count for _, count in ranges])
             stream.carried = row.carried

@@ -98,7 +98,7 @@ def print_tile_loop() -> Function:
 
 
 def _print_steps(
-    function: Function, header: _Header, bases: str, pointers: str, first_row: str, rows: Index
+    function: Function, header: _Header, bases: str, pointers: str, first_row: Index, rows: Index
 ) -> None:
     fields = len(_Pointer._fields)
     with function.loop(len(_Header._fields), header.end) as step:
