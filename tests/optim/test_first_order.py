@@ -156,6 +156,9 @@ def test_a_state_that_does_not_fit_is_refused():
     saved["state"][2]["exp_avg"] = proa.zeros(3)
     with pytest.raises(ValueError, match=r"exp_avg.*\(1, 3\), not \(3,\)"):
         ours.optimizer.load_state_dict(saved)
+    del saved["state"][2]["exp_avg"]
+    with pytest.raises(ValueError, match=r"lacks \['exp_avg'\]"):
+        ours.optimizer.load_state_dict(saved)
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,11 @@ class Adam(RecordableOptimizer):
         if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"{name}: betas must be two numbers in [0, 1), but are {betas}")
 
+    def _restored(self, param: Tensor, saved: State) -> State:
+        if saved and (missing := sorted({"step", "exp_avg", "exp_avg_sq"} - set(saved))):
+            raise ValueError(f"{type(self).__name__}.load_state_dict: the state lacks {missing}")
+        return super()._restored(param, saved)
+
     def _switches(self, group: Group) -> tuple[bool, ...]:
         keys = ("maximize", "weight_decay", "decoupled_weight_decay", "amsgrad")
         return tuple([bool(group[key]) for key in keys])

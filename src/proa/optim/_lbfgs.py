@@ -6,9 +6,10 @@ import functools
 import math
 from typing import Any
 
+from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.autograd import _recorder, enable_grad, no_grad
-from proa.functions import cat, zeros_like
+from proa.functions import zeros_like
 from proa.optim._inverse_hessian import InverseHessian
 from proa.optim._line_search import Trial, strong_wolfe
 from proa.optim._optimizer import Closure, Group, Optimizer, Params, State
@@ -22,14 +23,17 @@ class _Objective:
         self.params = params
         self.closure = closure
         self.evaluations = 0
+        self._staged = _flattened(params)
+        parts = self._staged.split([param.numel() for param in params])
+        self._parts = [part.reshape(param.shape) for param, part in zip(params, parts, strict=True)]
 
     def position(self) -> Tensor:
         return _flattened(self.params)
 
     def move_to(self, position: Tensor) -> None:
-        parts = position.split([param.numel() for param in self.params])
-        for param, part in zip(self.params, parts, strict=True):
-            param.copy_(part.reshape(param.shape))
+        self._staged.copy_(position)
+        for param, part in zip(self.params, self._parts, strict=True):
+            param.copy_(part)
 
     def evaluate(self) -> tuple[Any, Tensor]:
         with enable_grad():
@@ -208,7 +212,7 @@ def _updated_estimate(gradient: Tensor, capacity: int, state: State) -> InverseH
 
 
 def _flattened(tensors: list[Tensor]) -> Tensor:
-    flat = cat([tensor.reshape(-1) for tensor in tensors])
+    flat = ops.cat([tensor.reshape(-1) for tensor in tensors], 0)
     return flat.to(compute_dtype(flat.dtype))
 
 

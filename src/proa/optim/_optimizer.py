@@ -10,7 +10,6 @@ from typing import Any
 from proa._C import Tensor
 from proa.autograd import _recorder
 from proa.nn._module import clear_gradients
-from proa.rules.dtypes import float64
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -140,8 +139,8 @@ class Optimizer:
         """A copy of one parameter's saved state, in that parameter's precision."""
         state = copy.deepcopy(saved)
         for key, value in state.items():
-            if isinstance(value, Tensor) and value.dtype.is_floating_point:
-                state[key] = value.to(float64 if key == "step" else param.dtype)
+            if isinstance(value, Tensor) and value.dtype.is_floating_point and key != "step":
+                state[key] = value.to(param.dtype)
         return state
 
     def _all_parameters(self) -> list[Tensor]:

@@ -12,7 +12,9 @@ from typing import Any, ClassVar
 
 from proa._C import Tensor
 from proa.autograd import _recorder, enable_grad, no_grad
+from proa.functions import full
 from proa.optim._optimizer import Closure, Group, Optimizer, State
+from proa.rules.dtypes import float64
 
 Number = float | Tensor
 Update = Callable[[Tensor, Tensor, State], None]
@@ -82,4 +84,7 @@ class RecordableOptimizer(Optimizer):
                     f"{type(self).__name__}.load_state_dict: {key} must be a Tensor of its "
                     f"parameter's shape {tuple(param.shape)}, not {found}"
                 )
-        return super()._restored(param, saved)
+        state = super()._restored(param, saved)
+        if "step" in state:  # PyTorch saves a float32 tensor, or an int
+            state["step"] = full((), float(state["step"]), dtype=float64)
+        return state
