@@ -53,7 +53,7 @@ def test_a_short_demo_learns_and_draws(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["demo", *SHORT]) == 0
     output = capsys.readouterr().out
-    assert reported("relative L2 error", output) < 0.45  # an untrained network's is 0.58
+    assert reported("relative L2 error", output) < 0.45  # an untrained network's is 0.56
     assert reported("time", output) > 0
     assert (tmp_path / "burgers.png").read_bytes().startswith(b"\x89PNG")
 
