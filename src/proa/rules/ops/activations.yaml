@@ -26,7 +26,7 @@
   kind: elementwise
   composite: where(input > 0, input, alpha * expm1(input))
   backward:
-    input: where(input > 0, grad, grad * (alpha * exp(where(input > 0, 0, input))))
+    input: where(input > 0, grad, grad * (alpha * exp(where(input >= 0, 0, input))))
   backward_fast: elu_grad
   forms: []
 

@@ -121,7 +121,9 @@
   args: (Tensor input, Tensor exponent)
   infer: |
     shape = broadcast_shapes(input.shape, exponent.shape)
-    return TensorType(shape, result_type(input, exponent))
+    dtype = result_type(input, exponent)
+    check(dtype != bool_, f"{dtype} is not supported", DTypeError)
+    return TensorType(shape, dtype)
   composite: |
     dtype = result_type(input, exponent)
     if is_number(exponent) and is_float(dtype):
@@ -174,7 +176,7 @@
   backward:
     # Lowering the exponent of 0 ** 0 would turn a zero slope into 0 * inf.
     input: |
-      lowered = where((exponent == 0) & (input == 0), 0, exponent - 1)
+      lowered = where((exponent == 0) & ~isfinite(1 / input), 0, exponent - 1)
       return grad * (exponent * pow_tensor(input, lowered))
     exponent: grad * (out * log(where((input == 0) & (exponent >= 0), 1, input)))
   forms: []

@@ -102,14 +102,14 @@
   kind: elementwise
   scalar: atan2(input, other)
   backward:
-    input: grad * (other / squared_radius(input, other))
-    other: -grad * (input / squared_radius(input, other))
+    input: grad * over_squared_radius(other, input)
+    other: -grad * over_squared_radius(input, other)
 
 - define: |
-    def squared_radius(y: Tensor, x: Tensor) -> Tensor:
-        # 1 at the origin, where the angle's gradient is taken as 0.
+    def over_squared_radius(x: Tensor, y: Tensor) -> Tensor:
+        # At the origin, the angle's derivatives of every order are taken as 0.
         squared = x * x + y * y
-        return where(squared == 0, 1, squared)
+        return where(squared == 0, 0, x / where(squared == 0, 1, squared))
 
 - op: sinh
   doc: The hyperbolic sine.

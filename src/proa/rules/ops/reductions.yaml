@@ -174,6 +174,11 @@
     total = sum(widened(input), dim, keepdim)
     return cast_to(total / reduced_count(input.shape, dim), input.dtype)
   axes: [dim]
+  backward:
+    input: |
+      share = with_axes(grad, input.shape, dim) / max(reduced_count(input.shape, dim), 1)
+      return expand(share, input.shape)
+  linear: [input]
 
 - op: logsumexp
   doc: "`log(sum(exp(input)))` along `dim`, without overflow."
