@@ -37,21 +37,65 @@ inline auto range(int64_t start, int64_t end) {
 }
 inline auto range(int64_t end) { return range(0, end); }
 
-inline Dims& operator+=(Dims& items, const Dims& more) {
+// A size that wrapped around would pass the checks, and send a kernel out of its memory.
+inline void check_fits(bool overflowed) {
+  if (overflowed) fail(ErrorKind::ShapeError, "the sizes give too many elements to count");
+}
+
+template <class A, class B>
+auto checked_add(A a, B b) {
+  if constexpr (std::is_integral_v<A> && std::is_integral_v<B>) {
+    int64_t result;
+    check_fits(__builtin_add_overflow(int64_t{a}, int64_t{b}, &result));
+    return result;
+  } else {
+    return a + b;
+  }
+}
+
+template <class A, class B>
+auto checked_sub(A a, B b) {
+  if constexpr (std::is_integral_v<A> && std::is_integral_v<B>) {
+    int64_t result;
+    check_fits(__builtin_sub_overflow(int64_t{a}, int64_t{b}, &result));
+    return result;
+  } else {
+    return a - b;
+  }
+}
+
+template <class A, class B>
+auto checked_mul(A a, B b) {
+  if constexpr (std::is_integral_v<A> && std::is_integral_v<B>) {
+    int64_t result;
+    check_fits(__builtin_mul_overflow(int64_t{a}, int64_t{b}, &result));
+    return result;
+  } else {
+    return a * b;
+  }
+}
+
+inline int64_t checked_product(const Dims& sizes) {
+  int64_t total = 1;
+  for (int64_t size : sizes) total = checked_mul(total, size);
+  return total;
+}
+
+// On tuples, + joins and * repeats.
+inline Dims checked_add(Dims items, const Dims& more) {
   items.append(more.begin(), more.end());
   return items;
 }
-inline Dims operator+(Dims items, const Dims& more) { return std::move(items += more); }
 
-inline Dims operator*(const Dims& items, int64_t times) {
+inline Dims checked_mul(const Dims& items, int64_t times) {
   Dims repeated;
-  for (int64_t i = 0; i < times; ++i) repeated += items;
+  for (int64_t i = 0; i < times; ++i) repeated.append(items.begin(), items.end());
   return repeated;
 }
 
 inline int64_t floor_div(int64_t a, int64_t b) {
   if (b == 0) fail(ErrorKind::ZeroDivisionError, "a size is divided by zero");
-  return b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+  return b == -1 ? checked_sub(0, a) : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 inline int64_t floor_mod(int64_t a, int64_t b) { return a - floor_div(a, b) * b; }
 

@@ -27,9 +27,6 @@ TYPES = {
 }
 _SMALL = (Type.INT, Type.FLOAT, Type.BOOL, Type.DTYPE)
 _INFIX: dict[type[ast.AST], str] = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
     ast.Eq: "==",
     ast.NotEq: "!=",
     ast.Lt: "<",
@@ -39,7 +36,14 @@ _INFIX: dict[type[ast.AST], str] = {
     ast.And: "&&",
     ast.Or: "||",
 }
-_CALLED: dict[type[ast.AST], str] = {ast.FloorDiv: "floor_div", ast.Mod: "floor_mod"}
+_CALLED: dict[type[ast.AST], str] = {
+    ast.Add: "checked_add",
+    ast.Sub: "checked_sub",
+    ast.Mult: "checked_mul",
+    ast.FloorDiv: "floor_div",
+    ast.Mod: "floor_mod",
+}
+_RENAMED = {"float": "double", "product": "checked_product"}
 
 
 def read_only(argument: Argument) -> str:
@@ -88,8 +92,6 @@ def _statement(node: ast.stmt, known: set[str], several: bool) -> list[str]:
             known.add(name)
             return [f"{declaration}{name} = {expression(value)};"]
         case ast.AugAssign(target=ast.Name(id=name), op=operator, value=value):
-            if isinstance(operator, ast.Add):
-                return [f"{name} += {expression(value)};"]
             return [f"{name} = {expression(ast.BinOp(ast.Name(name), operator, value))};"]
         case ast.If(test=test, body=then, orelse=otherwise):
             lines = [f"if ({expression(test)}) {{", *_block(then, known, several)]
@@ -164,7 +166,7 @@ def expression(node: ast.expr) -> str:
         case ast.Call(func=ast.Name(id="TensorType"), args=args):
             return f"TensorType{{{_list(args)}}}"
         case ast.Call(func=ast.Name(id=name), args=args):
-            return f"{'double' if name == 'float' else name}({_list(args)})"
+            return f"{_RENAMED.get(name, name)}({_list(args)})"
     raise AssertionError(f"lowering let through {ast.unparse(node)}")
 
 
