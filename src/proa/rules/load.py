@@ -20,9 +20,15 @@ RULE_FOLDER = Path(__file__).parent / "ops"
 _FIELDS = {
     *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
     *("backward", "backward_fast", "linear", "axes", "batch", "forms", "operator"),
-    *("dtypes", "scalar", "combine", "strides", "offset", "inverse"),
 }
-_KINDS = ("elementwise", "predicate", "reduction", "view", "random")
+_KINDS: dict[str, set[str]] = {
+    "elementwise": {"dtypes", "scalar"},
+    "predicate": {"dtypes", "scalar"},
+    "reduction": {"combine"},
+    "view": {"strides", "offset", "inverse"},
+    "random": set(),
+}
+_COMBINES = ("add", "mul", "maximum", "minimum")
 _FORMS = ("function", "method", "inplace", "functional")
 _DTYPE_CHECKS = {
     "float": "True",
@@ -53,6 +59,7 @@ class _Entry:
         if not isinstance(node, yaml.MappingNode):
             raise RuleError(self.where, "expected a mapping")
         self.nodes: dict[str, yaml.Node] = {}
+        self.keys = {key.value: self._locate(key) for key, _ in node.value}
         for key, value in node.value:
             if self.nodes.setdefault(key.value, value) is not value:
                 raise RuleError(self._locate(key), f"{key.value} appears twice")
@@ -127,10 +134,9 @@ def _formula(name: str, arguments: list[Argument], text: Text, *returns: Type) -
 
 def _add_rule(book: RuleBook, entry: _Entry) -> None:
     name = entry.word("op") or entry.text("op").value
-    if unknown := entry.nodes.keys() - _FIELDS:
-        raise RuleError(entry.where, f"{name} has the unknown field {min(unknown)}")
     arguments = parse_arguments(entry.text("args"))
     kind = entry.word("kind", _KINDS)
+    _check_fields(name, kind, entry)
     outputs = entry.words("returns") or ("out",)
     elementwise = kind in ("elementwise", "predicate")
     infer = _elementwise_infer(name, arguments, kind, entry.where) if elementwise else None
@@ -149,6 +155,9 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         operator=entry.word("operator", lower.OPERATORS),
         dtypes=entry.word("dtypes", _DTYPE_CHECKS) or ("all" if kind == "predicate" else "float"),
     )
+    if rival := next((r for r in book.rules.values() if r.operator == (rule.operator or "")), None):
+        cause = f"the operator {rule.operator} already belongs to {rival.name}"
+        raise RuleError(entry.keys["operator"], cause)
     forms = entry.words("forms", _FORMS)
     implied = {"elementwise": _FORMS[:3], "predicate": _FORMS[:2]}.get(kind or "", ())
     rule.forms = implied if forms is None else forms
@@ -158,7 +167,8 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
     if elementwise:
         _make_elementwise(rule, composite or entry.text("scalar"))
     elif kind == "reduction":
-        rule.combine, rule.axes = entry.text("combine").value, ("dim",)
+        rule.combine = entry.word("combine", _COMBINES) or entry.text("combine").value
+        rule.axes = ("dim",)
     elif kind == "view" and composite is None:
         _make_view(rule, entry)
     elif composite is None and rule.kernel is None:
@@ -177,6 +187,15 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         first = next(iter(backward))
         backward[first] = _declare_fast(book, rule, fast, backward[first])
     rule.backward = {key: _backward(rule, key, text) for key, text in backward.items()}
+
+
+def _check_fields(name: str, kind: str | None, entry: _Entry) -> None:
+    for key, where in entry.keys.items():
+        if key in _FIELDS or key in _KINDS.get(kind or "", ()):
+            continue
+        if kinds := [k for k, fields in _KINDS.items() if key in fields]:
+            raise RuleError(where, f"{key} means nothing unless kind is {' or '.join(kinds)}")
+        raise RuleError(where, f"{name} has the unknown field {key}")
 
 
 def _descriptor_name(name: str) -> str:

@@ -310,7 +310,9 @@ class _Lowering:
         if len(returns) > 1:
             self.fail(node, f"{name} has several outputs, which formulas cannot take apart")
         given = dict(zip([a.name for a in arguments], node.args, strict=False))
-        given |= {str(keyword.arg): keyword.value for keyword in node.keywords}
+        for keyword in node.keywords:
+            if given.setdefault(str(keyword.arg), keyword.value) is not keyword.value:
+                self.fail(node, f"argument {keyword.arg} is given twice")
         if len(node.args) > len(arguments) or given.keys() - {a.name for a in arguments}:
             self.fail(node, f"{name} takes ({', '.join(a.name for a in arguments)})")
         lowered_args = []

@@ -14,6 +14,14 @@ _ANNOTATIONS = {type_.value: type_ for type_ in Type} | {
     "Dims": Type.DIMS,
     "Tensor | None": Type.OPTIONAL,
 }
+_DEFAULTS: dict[Type, tuple[type, ...]] = {
+    Type.OPTIONAL: (type(None),),
+    Type.INT: (int,),
+    Type.DIMS: (tuple,),
+    Type.FLOAT: (int, float),
+    Type.BOOL: (bool,),
+    Type.STR: (str,),
+}
 
 
 class Text(NamedTuple):
@@ -38,18 +46,22 @@ def parse_arguments(text: Text) -> list[Argument]:
             raise RuleError(text.where, f"argument {name} has the unknown type {type_name}")
         if any(argument.name == name for argument in arguments):
             raise RuleError(text.where, f"argument {name} appears twice")
-        arguments.append(Argument(name, Type(type_name), _literal(default, text.where)))
+        arguments.append(
+            Argument(name, Type(type_name), _default(default, Type(type_name), text.where))
+        )
         rest = rest[match.end() :]
     return arguments
 
 
-def _literal(source: str | None, where: Location) -> ast.expr | None:
+def _default(source: str | None, type_: Type, where: Location) -> ast.expr | None:
     if source is None:
         return None
     try:
-        ast.literal_eval(source)
+        value = ast.literal_eval(source)
     except (SyntaxError, ValueError):
         raise RuleError(where, f"the default {source} is not a literal") from None
+    if type(value) not in _DEFAULTS.get(type_, ()):
+        raise RuleError(where, f"the default {source} is no {type_.value}")
     return ast.parse(source, mode="eval").body
 
 
