@@ -42,7 +42,7 @@ def _convert(item: Any, name: str, type_: Type, read: Callable[[Tensor], Value])
         case Type.TENSOR | Type.MASK:
             return as_operand(item, name, read)
         case Type.OPTIONAL:
-            return read(_instance(item, Tensor, name, "a Tensor"))
+            return None if item is None else read(_instance(item, Tensor, name, "a Tensor"))
         case Type.TENSORS:
             items = _instance(item, list | tuple, name, "a list or tuple of Tensors")
             return [read(_instance(x, Tensor, f"each of {name}", "a Tensor")) for x in items]
