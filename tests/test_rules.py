@@ -107,7 +107,7 @@ def test_a_faulty_rule_stops_the_load(cause, tmp_path):
 
 def test_a_scalar_formula_is_tried_in_each_dtype(tmp_path):
     text = ELEMENTWISE + "  scalar: input & input  # <-"
-    with pytest.raises(RuleError, match="probe fails on .*float") as error:
+    with pytest.raises(RuleError, match=r"probe fails on .*float") as error:
         generated_files(load_with(tmp_path, text))
     assert_located(error, tmp_path, text)
 

@@ -1,4 +1,4 @@
-"""The ways to run a function of tensors. Inputs and results are PyTorch tensors, as are the oracle's."""
+"""The ways to run a function of tensors. Inputs and results are PyTorch tensors."""
 
 import torch
 
