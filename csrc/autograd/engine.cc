@@ -163,6 +163,7 @@ void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tens
   const Tensors targets = inputs.empty() ? pass.leaves() : inputs;
   Tensors grads = pass.run(seeds, targets, options);
   const GradMode mode(options.create_graph);
+  const GilHold alone;  // other threads may be adding to the same gradients
   for (size_t i = 0; i < targets.size(); ++i) {
     Tensor grad = std::move(grads[i]);
     if (!grad) continue;

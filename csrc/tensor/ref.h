@@ -41,10 +41,24 @@ class Ref {
   PyObject* object_ = nullptr;
 };
 
+// While one lives, this thread's kernels keep the GIL, so no other thread comes between them.
+class GilHold {
+ public:
+  static inline thread_local bool active = false;
+
+  GilHold() : before_(std::exchange(active, true)) {}
+  GilHold(const GilHold&) = delete;
+  ~GilHold() { active = before_; }
+
+ private:
+  bool before_;
+};
+
 // Lets other Python threads run, where a kernel is long enough to pay for it.
 class GilRelease {
  public:
-  explicit GilRelease(bool worthwhile) : state_(worthwhile ? PyEval_SaveThread() : nullptr) {}
+  explicit GilRelease(bool worthwhile)
+      : state_(worthwhile && !GilHold::active ? PyEval_SaveThread() : nullptr) {}
   GilRelease(const GilRelease&) = delete;
   ~GilRelease() {
     if (state_) PyEval_RestoreThread(state_);
