@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "autograd/node.h"
 #include "core/error.h"
 
 namespace proa {
@@ -78,8 +79,11 @@ int64_t as_int(PyObject* object, const char* name) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   if (overflow) fail(ErrorKind::ValueError, name, " does not fit in 64 bits");
-  if (value == -1 && PyErr_Occurred()) throw PythonError();
-  return value;
+  if (value != -1 || !PyErr_Occurred()) return value;
+  // Arrays and tensors have __index__, but only those that hold one integer mean it.
+  if (!PyErr_ExceptionMatches(PyExc_TypeError)) throw PythonError();
+  PyErr_Clear();
+  wrong_type(object, name, "an int");
 }
 
 Dims as_dims(PyObject* object, const char* name) {
@@ -125,7 +129,8 @@ Scalar as_scalar(PyObject* object, const char* name) {
   if (PyBool_Check(object)) return object == Py_True;
   if (PyLong_Check(object)) return as_int(object, name);
   // A tensor that requires grad would silently lose its gradient here.
-  if (is_tensor(object) && !impl_of(object).wants_grad && !impl_of(object).history.target) {
+  if (is_tensor(object) && impl_of(object).numel() == 1 &&
+      !requires_grad(Tensor(Ref::borrow(object)))) {
     return as_scalar(item_of(object).get(), name);
   }
   if (!is_number_like(object)) wrong_type(object, name, "a number");
