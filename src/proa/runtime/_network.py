@@ -19,7 +19,7 @@ from proa.runtime._constants import Constants
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
 from proa.runtime._plan import Plan
 from proa.runtime._workloads import IWorkload
-from proa.transforms import decompose, expand_gradients, simplify, specialize
+from proa.transforms import check_sizes, decompose, expand_gradients, simplify, specialize
 
 _MAX_PLANS = 32
 
@@ -49,6 +49,8 @@ class Network:
             if value in program.defaults
         }
         self._assigner = Assigner(backends)
+        is_symbolic = not all(is_concrete(value.shape) for value in program.inputs)
+        self._as_written = program if is_symbolic else None
         with _debug.timed(f"prepared a program of {len(program.ops)} ops"), paused():
             program = simplify(expand_gradients(program))
             self.program = simplify(decompose(program, self._assigner.keeps_whole))
@@ -58,11 +60,10 @@ class Network:
         self._lock = threading.RLock()
         self._latest: Plan | None = None
         self._run: Callable[[Sequence[Tensor]], list[Tensor] | None] = lambda _: None
-        shapes = tuple(value.shape for value in self.program.inputs)
-        if all(map(is_concrete, shapes)):
-            self._plan(cast(_Shapes, shapes))
-        else:
+        if is_symbolic:
             _, self._fallbacks = self._assigner.assign(self.program)
+        else:
+            self._plan(cast(_Shapes, tuple(value.shape for value in program.inputs)))
 
     @property
     def workloads(self) -> tuple[IWorkload, ...]:
@@ -146,6 +147,8 @@ class Network:
     def _make_plan(self, shapes: _Shapes) -> Plan:
         program = self.program
         with _debug.timed(f"planned {len(program.ops)} ops"), paused(), collector_paused():
+            if self._as_written is not None:
+                check_sizes(self._as_written, shapes)
             values = [*program.inputs, *(value for op in program.ops for value in op.outputs)]
             if not all(is_concrete(value.shape) for value in values):
                 program = specialize(program, shapes)

@@ -10,11 +10,12 @@ from proa.transforms._products import jvp_program, vjp_program
 from proa.transforms._rehearsal import Rehearsal
 from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
-from proa.transforms._specialize import specialize
+from proa.transforms._specialize import check_sizes, specialize
 
 __all__ = [
     "Rehearsal",
     "batch",
+    "check_sizes",
     "decompose",
     "expand_gradients",
     "jvp_program",

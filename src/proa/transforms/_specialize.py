@@ -7,7 +7,7 @@ from typing import Any
 
 from proa import ir
 from proa._errors import ShapeError
-from proa.ir import OPS, OpDesc, Program, SymbolicSize, TensorType, Value
+from proa.ir import OPS, BaseDescriptor, OpDesc, Program, SymbolicSize, TensorType, Value
 from proa.transforms._expand import expand_gradients
 from proa.transforms._fitting import summed_to
 from proa.transforms._rewriter import Rewriter, is_expanded, program_pass
@@ -22,6 +22,14 @@ def specialize(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> Pro
         )
     program = program if is_expanded(program) else expand_gradients(program)
     return _Specializer(program, [tuple(shape) for shape in input_shapes]).run()
+
+
+def check_sizes(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> None:
+    """Runs the checks of a program as it was written: rewriting an op leaves its checks behind."""
+    specializer = _Specializer(program, [tuple(shape) for shape in input_shapes])
+    for op in program.ops:
+        if op.type in OPS:
+            specializer.infer(op, tuple(x and specializer.stand_in(x) for x in op.inputs))
 
 
 class _Specializer(Rewriter):
@@ -63,14 +71,24 @@ class _Specializer(Rewriter):
             return ir.literal(self._size(value.number), None if value.weak else value.dtype)
         return super().replacement(value)
 
-    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+    def stand_in(self, value: Value) -> Value:
+        if value.number is not None:
+            return self.replacement(value)
+        return Value(self._bound(value.shape), value.dtype, weak=value.weak)
+
+    def infer(
+        self, op: OpDesc, inputs: tuple[Value | None, ...]
+    ) -> tuple[BaseDescriptor, tuple[TensorType, ...]]:
         info = OPS[op.type]
         try:
             bound = type(op.descriptor)(*map(self._bound, op.descriptor.values()))
-            descriptor, inferred = info.infer(*info.bind(inputs, bound))
+            return info.infer(*info.bind(inputs, bound))
         except (ValueError, IndexError) as error:
             place = f"\n  at {op.source}" if op.source else ""
             raise type(error)(f"{op.type}: {error}{place}") from None
+
+    def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        descriptor, inferred = self.infer(op, inputs)
         types = [TensorType(t.shape, v.dtype) for t, v in zip(inferred, op.outputs, strict=True)]
         if op.type == "sum_to_shape" and inputs[0] is not None:
             return [summed_to(inputs[0], types[0].shape)]

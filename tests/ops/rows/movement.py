@@ -152,6 +152,7 @@ ROWS = [
         [(T(2, 3, 4), 1, 2), (T(2, 3), -1, -1), (T(3), 0, -3), (T(0, 2), 1, 0)],
         bad=[
             out_of_range(T(2, 3), 1, 3),
+            out_of_range(T(3), 0, -5),
             out_of_range(T(0), 0, 0),
             Bad((T(), 0, 0), IndexError, "0-d"),
         ],

@@ -161,6 +161,6 @@
     check(index >= -size and index < size, f"index {index} is out of range for dim {dim} of size {size}", IndexError)
     return TensorType(input.shape[:dim] + input.shape[dim + 1 :], input.dtype)
   composite: |
-    start = index + input.shape[dim] if index < 0 else index
-    return reshape(slice(input, dim, start, start + 1, 1), input.shape[:dim] + input.shape[dim + 1 :])
+    end = input.shape[dim] if index == -1 else index + 1
+    return reshape(slice(input, dim, index, end, 1), input.shape[:dim] + input.shape[dim + 1 :])
   forms: [function, method]
