@@ -56,6 +56,10 @@ def linear_scan(factor, term, dim, reverse):
     return torch.stack(out, dim)
 
 
+def peak(x, dims, keepdim):
+    return x.detach().amax(dims, keepdim) if x.numel() else x.detach().sum(dims, keepdim) - INF
+
+
 def extreme_along(x, dim, keepdim, largest):
     return tuple((torch.max if largest else torch.min)(x, dim, keepdim))
 
@@ -87,6 +91,14 @@ ROWS = [
         [(TIES, (1,), False), (Given([[-INF, -INF], [50.0, 50.0]]), (1,), False), *OVER_NOTHING],
         [*BAD_DIMS, NOT_FLOAT],
         refuses=NON_FLOATS,
+    ),
+    Row(
+        "peak",
+        peak,
+        ALONG + OVER_NOTHING,
+        [(TIES, (1,), False)],
+        refuses=NON_FLOATS,
+        differences=False,
     ),
     extreme("amax"),
     extreme("amin"),

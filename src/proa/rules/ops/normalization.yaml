@@ -1,9 +1,7 @@
 - define: |
     def shifted_logits(input: Tensor, dim: int, beta: float) -> Tensor:
         scaled = input if beta == 1 else input * beta
-        if size_along(input, dim) == 0:
-            return scaled
-        return scaled - amax(detach(scaled), (dim,), True)
+        return scaled - peak(scaled, (dim,), True)
 
     def times(input: Tensor, factor: float) -> Tensor:
         return input if factor == 1 else input * factor

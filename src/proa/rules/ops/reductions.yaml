@@ -180,29 +180,33 @@
       return expand(share, input.shape)
   linear: [input]
 
+- op: peak
+  doc: "The shift that keeps `exp` in range: `amax` without a gradient, and -inf over no elements."
+  args: (Tensor input, int[] dim = (), bool keepdim = False)
+  kind: reduction
+  combine: maximum
+  infer: *float_reduction
+  kernel: amax
+
 - op: logsumexp
   doc: "`log(sum(exp(input)))` along `dim`, without overflow."
   args: (Tensor input, int[] dim, bool keepdim = False)
   infer: *float_reduction
   composite: |
-    if reduced_count(input.shape, dim) == 0:
-        return log(sum(input, dim, keepdim))
     shift = finite_peak(widened(input), dim)
     total = log(sum(exp(widened(input) - shift), dim, True)) + shift
     return cast_to(reshape(total, reduced_shape(input.shape, dim, keepdim)), input.dtype)
   backward:
     # Not exp(input - out): rounding a large `out` would spoil it.
     input: |
-      if reduced_count(input.shape, dim) == 0:
-          return zeros_like(input)
       weights = exp(input - finite_peak(input, dim))
       return with_axes(grad, input.shape, dim) * (weights / sum(weights, dim, True))
   axes: [dim]
 
 - define: |
     def finite_peak(input: Tensor, axes: Dims) -> Tensor:
-        peak = amax(detach(input), axes, True)
-        return where(isinf(peak), 0, peak)
+        highest = peak(input, axes, True)
+        return where(isinf(highest), 0, highest)
 
 - op: sum_to_shape
   doc: Undoes a broadcast by summing; this is a broadcast's gradient.

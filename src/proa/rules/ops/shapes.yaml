@@ -19,9 +19,6 @@
             check(wrapped[i] not in wrapped[:i], f"dim {wrapped[i]} appears twice in {dims}")
         return wrapped
 
-    def size_along(input: Tensor, dim: int) -> int:
-        return 1 if input.ndim == 0 else input.shape[dim]
-
     def replaced(sizes: Dims, dim: int, size: int) -> Dims:
         return sizes[:dim] + (size,) + sizes[dim + 1 :]
 
