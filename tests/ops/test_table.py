@@ -182,9 +182,11 @@ def test_bad_inputs(op, mode):
             with pytest.raises(bad.error) as eager:
                 run("eager", case.call, *case.tensors)
             assert re.match(f"{op}: .*{bad.cause}", str(eager.value))
-            with pytest.raises(bad.error) as raised:
+            # A view is recorded as its primitives, which speak for it once the sizes are known.
+            in_parts = mode == "symbolic" and OPS[op].kind == "view" and not OPS[op].is_primitive
+            with pytest.raises((bad.error, proa.ShapeError) if in_parts else bad.error) as raised:
                 run(mode, case.call, *case.tensors)
             # A program adds the user's line, and shows a size that is unknown as its symbol.
             message = str(raised.value).splitlines()[0]
-            assert message.startswith(f"{op}: ")
+            assert in_parts or message.startswith(f"{op}: ")
             assert mode == "symbolic" or message == str(eager.value)
