@@ -1,5 +1,6 @@
 // Reductions over any set of axes, the positions of extremes, and the linear recurrence.
 #include <algorithm>
+#include <limits>
 
 #include "core/isa.h"
 #include "core/pool.h"
@@ -51,10 +52,17 @@ void sort_by_stride(Array& input, AxisFlags& reduced) {
   }
 }
 
+// No rule takes an extreme of no integers, or a minimum of nothing.
+template <class T>
+T over_nothing(Combine combine) {
+  if (combine == Combine::Maximum) return -std::numeric_limits<T>::infinity();
+  return combine == Combine::Multiply ? 1 : 0;
+}
+
 void reduce(Combine combine, Array input, AxisFlags reduced, const Array& result) {
   compute(result, [&]<class T>(T* out) {
     if (input.numel() == 0) {
-      std::fill_n(out, result.numel(), combine == Combine::Multiply ? T{1} : T{0});
+      std::fill_n(out, result.numel(), over_nothing<T>(combine));
       return;
     }
     if (!input.is_contiguous()) sort_by_stride(input, reduced);
