@@ -111,16 +111,17 @@ class _Folder:
     def write(self, key: str, code: bytes) -> None:
         # No fsync: the checksum finds an entry that a power cut has torn.
         temporary = f"{_name(key)}.{os.urandom(8).hex()}"
+        entry = _checksum(key, code) + code
         try:
             with open(temporary, "xb", opener=self._open) as file:
-                file.write(_checksum(key, code) + code)
+                file.write(entry)
             here = self._descriptor
             os.replace(temporary, _name(key), src_dir_fd=here, dst_dir_fd=here)
         except BaseException:
             self._remove(temporary)
             raise
         # A trim looks at every entry, so each one makes room for many more.
-        room = _room.get(self.path, 0) - max(len(code) / MAX_BYTES, 1 / MAX_ENTRIES)
+        room = _room.get(self.path, 0) - max(len(entry) / MAX_BYTES, 1 / MAX_ENTRIES)
         if room < 0:
             room = 1 / _TRIMS_PER_FILL
             self._trim(1 - room)
