@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from proa.ir import OPS, Block, Builder, OpDesc, Program, SourceLine, emit_composite
@@ -44,10 +44,10 @@ class Assigner:
                 return backend.wants_whole(op)
         return False
 
-    def assign(self, program: Program) -> tuple[dict[OpDesc, str], list[Refusal]]:
+    def assign(self, program: Program) -> tuple[dict[OpDesc, str], dict[OpDesc, list[Refusal]]]:
         """Each op's backend, and why the backends before it were passed over."""
         assignment: dict[OpDesc, str] = {}
-        fallbacks: list[Refusal] = []
+        fallbacks: dict[OpDesc, list[Refusal]] = {}
         homeless: list[Refusal] = []
         for op in program.ops:
             refusals: list[Refusal] = []
@@ -57,7 +57,7 @@ class Assigner:
                     reason = "it is taken only as its parts"
                 if reason is None:
                     assignment[op] = backend.name
-                    fallbacks += refusals
+                    fallbacks[op] = refusals
                     break
                 refusals.append(Refusal(op.type, backend.name, reason, op.source))
             else:
@@ -67,7 +67,7 @@ class Assigner:
             types = ", ".join(dict.fromkeys(refusal.op_type for refusal in homeless))
             message = f"none of the backends {names} takes {types}"
             raise UnsupportedError(message, list(dict.fromkeys(homeless)))
-        return assignment, list(dict.fromkeys(fallbacks))
+        return assignment, fallbacks
 
     def _why_not(self, backend: Backend, op: OpDesc) -> str | None:
         """Of the op itself, or of its parts, whichever way the backend wants it."""
@@ -90,6 +90,10 @@ class Assigner:
         return "; ".join(
             f"its part {type_} is refused: {why}" for type_, why in dict(refused).items()
         )
+
+
+def distinct(refusals: Iterable[Sequence[Refusal]]) -> list[Refusal]:
+    return list(dict.fromkeys(refusal for each in refusals for refusal in each))
 
 
 def _is_asked_whole(backend: Backend, op: OpDesc) -> bool:

@@ -13,7 +13,7 @@ from proa._debug import Level
 from proa.autograd._recorder import paused
 from proa.ir import Program, Value, is_concrete
 from proa.ir._collector import collector_paused
-from proa.runtime._assignment import Assigner, Refusal
+from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
 from proa.runtime._constants import Constants
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
@@ -61,7 +61,8 @@ class Network:
         self._latest: Plan | None = None
         self._run: Callable[[Sequence[Tensor]], list[Tensor] | None] = lambda _: None
         if is_symbolic:
-            _, self._fallbacks = self._assigner.assign(self.program)
+            _, refusals = self._assigner.assign(self.program)
+            self._fallbacks = distinct(refusals.values())
         else:
             self._plan(cast(_Shapes, tuple(value.shape for value in program.inputs)))
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from proa import _C
 from proa._C import Tensor
 from proa.ir import OpDesc, Program, Value
-from proa.runtime._assignment import Assigner
+from proa.runtime._assignment import Assigner, distinct
 from proa.runtime._backend import Backend, HostBackend
 from proa.runtime._constants import Constants
 from proa.runtime._device_stage import DeviceStage
@@ -25,8 +25,10 @@ class Plan:
     def __init__(self, program: Program, assigner: Assigner, shared: Constants) -> None:
         self._program = program
         self._threads = _C.get_num_threads()
-        assignment, self.fallbacks = assigner.assign(program)
+        assignment, refusals = assigner.assign(program)
         scheduled = _schedule(program, assignment, assigner.backends)
+        # A group may have taken in an op that its backend refuses by itself.
+        self.fallbacks = distinct(refusals[op] for op, _ in scheduled if op in refusals)
         self._stages = self._make_stages(scheduled, Constants(program.constants, shared))
         self.workloads = tuple(w for stage in self._stages for w in stage.workloads)
         self.arena_bytes = max(stage.arena_bytes for stage in self._stages)
