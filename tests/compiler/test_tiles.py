@@ -8,6 +8,7 @@ import pytest
 from proa.compiler._loops import Accumulate, Project
 from proa.ir import ops
 from proa.rules import dtypes
+from proa.transforms._forward._choice import choosing
 from tests.compiler.harness import (
     assert_match,
     check,
@@ -60,6 +61,7 @@ def burgers(x, *parameters):
 def check_tiled(function, *inputs, count=1, tolerance=2e-5):
     net = check(function, *inputs, tolerance=tolerance)
     assert (len(regions(net)), library_ops(net)) == (count, [])
+    assert not net.fallbacks
     return net
 
 
@@ -85,12 +87,14 @@ def test_any_layer_width(widths):
     check_tiled(regression, points(500, widths[0]), *layers(*widths))
 
 
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
 @pytest.mark.parametrize("activation", [ops.tanh, ops.sin, ops.silu, ops.gelu])
-def test_forward_and_backward_of_a_derivative_loss_are_one_region(activation):
+def test_forward_and_backward_of_a_derivative_loss_are_one_region(activation, mode):
     def step(x, *parameters):
         return with_gradients(residual_loss(x, parameters, activation), parameters)
 
-    check_tiled(step, points(300, 2), *layers(2, 20, 20, 20, 1))
+    with choosing(mode):
+        check_tiled(step, points(300, 2), *layers(2, 20, 20, 20, 1))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 7])
@@ -142,6 +146,48 @@ def test_streams_that_share_a_weight_or_a_total_share_a_call():
     (region,) = regions(check_tiled(step, points(400, 8), points(400, 8) ** 2, points(16, 8)))
     products = [s for s in region.steps if isinstance(s.kernel, Project | Accumulate)]
     assert [step.arguments for step in products] == [[2], [2]]
+
+
+def test_terms_are_merged_through_transposes_but_not_when_they_are_read_elsewhere():
+    def step(x, weight):
+        a, b, c, d = (f(ops.matmul(x, weight)) for f in (ops.tanh, ops.sin, ops.cos, ops.abs))
+        ab, bc, cd, da, ac = (
+            ops.matmul(ops.transpose(left, 0, 1), right)
+            for left, right in ((a, b), (b, c), (c, d), (d, a), (a, c))
+        )
+        inner = ops.add(ops.transpose(ops.add(ab, ac), 0, 1), bc)
+        return ops.add(ops.add(ops.transpose(inner, 0, 1), cd), da), da
+
+    (region,) = regions(check_tiled(step, points(400, 3), points(3, 12)))
+    sums = [step.arguments for step in region.steps if isinstance(step.kernel, Accumulate)]
+    assert sorted(sums) == [[1], [1], [3]]
+
+
+def test_fused_ops_along_the_features_stay_in_the_region():
+    def step(x, *parameters):
+        y = network(x, parameters, lambda z: ops.layer_norm(z, z.shape[1:]))
+        return with_gradients(ops.mean(ops.log_softmax(y, 1)), parameters)
+
+    check_tiled(step, points(500, 3), *layers(3, 16, 16, 5))
+
+
+def test_a_library_op_on_a_weight_does_not_cut_a_region():
+    def step(x, order, *parameters):
+        chosen = [*parameters[:2], ops.gather(parameters[2], 0, order), *parameters[3:]]
+        return with_gradients(residual_loss(x, chosen), parameters)
+
+    order = np.random.default_rng(0).integers(0, 12, (12, 12))
+    net = check(step, points(500, 2), order, *layers(2, 12, 12, 1), tolerance=2e-5)
+    assert (len(regions(net)), library_ops(net)) == (1, ["gather", "scatter_add"])
+
+
+def test_what_all_rows_share_is_computed_outside():
+    def step(x, code, *parameters):
+        shift = network(ops.expand(code, (x.shape[0], 2)), parameters)
+        return ops.sum(ops.mul(network(x, parameters), shift))
+
+    (region,) = regions(check_tiled(step, points(500, 2), points(1, 2), *layers(2, 80, 80, 3)))
+    assert [s.arguments for s in region.steps if isinstance(s.kernel, Project)] == [[1]] * 3
 
 
 def test_work_along_the_features_stays_in_the_region():
@@ -261,7 +307,7 @@ def random_step(seed):
 
 
 def test_random_programs(full):
-    seeds = range(200 if full else 20)
+    seeds = range(200 if full else 12)
     tiled = 0
     for seed in seeds:
         x = points([8, 17, 100, 257][seed % 4], 2, dtype=np.float64)

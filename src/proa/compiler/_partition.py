@@ -12,7 +12,8 @@ from proa.compiler._from_ops import (
     shape_of,
 )
 from proa.compiler._nodes import Matmul, Node, sources_of
-from proa.compiler._regions import Region, worthwhile_regions
+from proa.compiler._regions import worthwhile_regions
+from proa.compiler._rows import Region
 from proa.compiler._stages import DisjointSets, assign_phases, run_order
 from proa.compiler._views import allocate
 from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
@@ -42,7 +43,8 @@ def claim_for_tiles(
     if not regions:
         return {}
 
-    left = {n.op for n in nodes if n.op and n.op not in fusible and not _is_slight(n, n.op)}
+    tiled = {form.op for region in regions.values() for form in region.forms}
+    left = {n.op for n in nodes if n.op and n.op not in fusible and not _is_slight(n, n.op, tiled)}
     opaque = [node.op in left for node in nodes]
     phases = assign_phases(sources_of(nodes), opaque, [True] * len(nodes))
     claimed = dict.fromkeys(candidates - left, 0)
@@ -51,13 +53,13 @@ def claim_for_tiles(
     return claimed
 
 
-def _is_slight(node: Node, op: OpDesc) -> bool:
+def _is_slight(node: Node, op: OpDesc, tiled: Collection[OpDesc | None]) -> bool:
     """Whether a node of an op that is not fusible may as well be a plain loop.
 
     A product may if it takes less than a call would, or stands for many rows that are the same.
     """
     if not isinstance(node, Matmul):
-        return is_product(op) or _is_view(op)
+        return is_product(op) or _is_view(op) or (op in tiled and node.output.size <= _SLIGHT_TERMS)
     left, right = node.inputs
     hoisted = left.shape[0] == 1 and any(size != 1 for size in op.operands[0].shape[:-1])
     return hoisted or left.shape[0] * right.size <= _SLIGHT_TERMS

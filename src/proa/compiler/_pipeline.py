@@ -12,7 +12,8 @@ from proa.compiler._fusion import Group, fuse
 from proa.compiler._loops import Call, TiledCall
 from proa.compiler._nests import schedule
 from proa.compiler._nodes import pruned
-from proa.compiler._regions import Region, form_regions
+from proa.compiler._regions import form_regions
+from proa.compiler._rows import Region
 from proa.compiler._target import Target
 from proa.compiler._tiles import schedule_region
 from proa.compiler._views import Buffer, View

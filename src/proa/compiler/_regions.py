@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
 
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
-from proa.compiler._nodes import Map, Matmul, Node, pruned, sources_of, writers
-from proa.compiler._rows import RowSum, batch_size, by_rows, keeps_rows, row_inputs
+from proa.compiler._nodes import Matmul, Node, pruned, sources_of, writers
+from proa.compiler._rows import Region, RowSum, batch_size, by_rows, keeps_rows, row_inputs
 from proa.compiler._stages import DisjointSets, run_order
-from proa.compiler._views import Buffer, View, filled, whole
-
-
-@dataclass(eq=False, slots=True)
-class Region(Node):
-    """`forms` are nodes as `by_rows` gives them. Only what is among `outputs` leaves the tiles."""
-
-    rows: int
-    forms: list[Node]
-    # A sum over rows that is only ever added to another is accumulated straight into that one.
-    merged_into: dict[Buffer, Buffer] = field(default_factory=dict)
+from proa.compiler._totals import merge_totals
+from proa.compiler._views import Buffer, View, whole
 
 
 def worthwhile_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> Sequence[Node]:
@@ -31,7 +20,7 @@ def worthwhile_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> Se
 
 def form_regions(nodes: Sequence[Node], results: Collection[Buffer]) -> list[Node]:
     """Replaces every product, with all that can share its tiles, by a `Region`."""
-    tiled = _merge_sums(_with_regions(nodes, results, lambda region: True), results)
+    tiled = merge_totals(_with_regions(nodes, results, lambda region: True), results)
     return [part for n in tiled for part in (as_loops(n) if isinstance(n, Matmul) else [n])]
 
 
@@ -179,39 +168,3 @@ class _RegionFinder:
             pending += self._by_row[buffer] - earlier
             earlier |= self._by_row[buffer]
         return earlier
-
-
-def _merge_sums(nodes: Sequence[Node], results: Collection[Buffer]) -> list[Node]:
-    """Where a region's sums over rows are terms of one sum, lets the first take in the rest."""
-    totals = {
-        form.output.buffer: (node, len(form.inputs), form.output.shape)
-        for node in nodes
-        if isinstance(node, Region)
-        for form in node.forms
-        if isinstance(form, RowSum)
-    }
-    if not totals:
-        return list(nodes)
-    uses = Counter([view.buffer for node in nodes for view in node.inputs])
-    uses.update(results)
-    sum_of: dict[Buffer, Buffer] = {}  # for a partial sum, the whole one
-    first_terms: dict[object, Buffer] = {}
-    rewritten = []
-    for node in reversed(nodes):
-        if isinstance(node, Map) and node.function == "add" and node.dtype is node.output.dtype:
-            root = sum_of.get(node.output.buffer, node.output.buffer)
-            terms = list(node.inputs)
-            for position, term in enumerate(node.inputs):
-                if uses[term.buffer] > 1 or term.dtype is not node.dtype:
-                    continue
-                if term.buffer in totals:
-                    key = (root, totals[term.buffer], term.buffer.size, *term[1:])
-                    first = first_terms.setdefault(key, term.buffer)
-                    if first is not term.buffer:
-                        totals[first][0].merged_into[term.buffer] = first
-                        terms[position] = filled(term.shape, 0, term.dtype)
-                elif term.is_whole:
-                    sum_of[term.buffer] = root
-            node = replace(node, inputs=tuple(terms))
-        rewritten.append(node)
-    return rewritten[::-1]

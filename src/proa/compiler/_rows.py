@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from proa.compiler._body import may_fault
 from proa.compiler._nodes import Map, Matmul, Node, Pointwise, Reduce
-from proa.compiler._views import Counter, View, common_shape
+from proa.compiler._views import Buffer, Counter, View, common_shape
 from proa.rules import dtypes
 
 MAX_FEATURES = 4096  # of one value; a tile of anything wider leaves the cache by itself
@@ -21,6 +21,16 @@ class Projection(Node):
 @dataclass(eq=False, slots=True)
 class RowSum(Node):
     """The sum over rows of the input, or of the outer products of two inputs."""
+
+
+@dataclass(eq=False, slots=True)
+class Region(Node):
+    """`forms` are nodes as `by_rows` gives them. Only what is among `outputs` leaves the tiles."""
+
+    rows: int
+    forms: list[Node]
+    # The sums over rows that are accumulated straight into another.
+    merged_into: dict[Buffer, Buffer] = field(default_factory=dict)
 
 
 def batch_size(node: Matmul) -> int:

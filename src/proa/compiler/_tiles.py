@@ -15,15 +15,14 @@ from proa.compiler._fusion import Batch, Group, fuse
 from proa.compiler._loops import Accumulate, Call, Project, TiledCall
 from proa.compiler._nests import combine_partials, schedule_in_tile, schedule_transfer
 from proa.compiler._nodes import Node, Reduce, copy
-from proa.compiler._regions import Region
-from proa.compiler._rows import Projection, RowSum, keeps_rows
+from proa.compiler._rows import Projection, Region, RowSum, keeps_rows
 from proa.compiler._scratch import Use, place
 from proa.compiler._target import Target
 from proa.compiler._views import Buffer, View, allocate, whole
 from proa.rules import dtypes
 
 _SCRATCH_BYTES = 1 << 20  # a tile is as tall as fits in this much cache
-_MOST_PANELS = 4
+_MOST_PANELS = 4  # enough to spread the cost of adding up a sum's lanes
 _TASK_CYCLES = 20_000
 
 
