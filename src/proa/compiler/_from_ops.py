@@ -30,7 +30,7 @@ def is_product(op: OpDesc) -> bool:
     """Whether `op` multiplies rows by one matrix, in a dtype that tiles have."""
     return (
         op.type in GraphBuilder.PRODUCTS
-        and op.operands[1].ndim <= 2
+        and all(size == 1 for size in op.operands[1].shape[:-2])
         and op.outputs[0].dtype in (dtypes.float32, dtypes.float64)
     )
 
@@ -226,7 +226,7 @@ class GraphBuilder:
 
     def _matmul(self, op: OpDesc, left: View, right: View) -> View:
         shape, dtype = shape_of(op.outputs[0]), op.outputs[0].dtype
-        inner = right.shape[0]
+        inner = left.shape[-1]
         if inner == 0:
             return filled(shape, 0, dtype)
         left = self._reshape(op, left, (left.size // inner, inner))

@@ -64,6 +64,7 @@ class _RegionFinder:
         # What each buffer reads: row by row from a member, and otherwise.
         self._by_row: dict[Buffer, set[Buffer]] = {}
         self._other: dict[Buffer, set[Buffer]] = {}
+        self._joined: DisjointSets[Buffer] = DisjointSets()
         self._find_members()
 
     def _find_members(self) -> None:
@@ -78,7 +79,7 @@ class _RegionFinder:
             forms = capable.get(view.buffer)
             return forms is not None and not isinstance(forms[0], RowSum) and keeps_rows(view)
 
-        sets: DisjointSets[Buffer] = DisjointSets()
+        sets = self._joined
         for buffer, forms in capable.items():
             by_row, other = self._by_row[buffer], self._other[buffer] = set[Buffer](), set[Buffer]()
             for form in forms:
@@ -133,15 +134,12 @@ class _RegionFinder:
                 needed |= self._by_row[buffer] | self._other[buffer]
 
     def _components(self, members: list[Buffer], needed: set[Buffer]) -> list[list[Buffer]]:
-        sets: DisjointSets[Buffer] = DisjointSets()
         live: set[Buffer] = set()
         for buffer in reversed(members):
             if buffer in needed or buffer in live:
                 live.add(buffer)
                 live |= self._by_row[buffer]
-                for source in self._by_row[buffer]:
-                    sets.join(buffer, source)
-        return sets.split([buffer for buffer in members if buffer in live])
+        return self._joined.split([buffer for buffer in members if buffer in live])
 
     def _region(self, members: list[Buffer], needed: set[Buffer]) -> Region | None:
         if not any(isinstance(self._writers[buffer][0], Matmul) for buffer in members):
