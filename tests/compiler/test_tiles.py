@@ -5,6 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+import proa
+from proa import runtime
 from proa.compiler._loops import Accumulate, Project
 from proa.ir import ops
 from proa.rules import dtypes
@@ -179,6 +181,19 @@ def test_a_library_op_on_a_weight_does_not_cut_a_region():
     order = np.random.default_rng(0).integers(0, 12, (12, 12))
     net = check(step, points(500, 2), order, *layers(2, 12, 12, 1), tolerance=2e-5)
     assert (len(regions(net)), library_ops(net)) == (1, ["gather", "scatter_add"])
+
+
+def test_columns_that_are_picked_by_a_list_stay_in_the_region():
+    net = proa.nn.Sequential(proa.nn.Linear(2, 16), proa.nn.Tanh(), proa.nn.Linear(16, 3))
+
+    def step(x):
+        slopes = proa.autograd.grad(net(x)[:, [0]].sum(), x, create_graph=True)[0]
+        return proa.autograd.grad(slopes[..., [-1, 0]].square().mean(), net[0].weight)[0]
+
+    x, compiled = proa.from_numpy(points(500, 2)).requires_grad_(), proa.compile(step)
+    assert_match([compiled(x).numpy()], [step(x).numpy()], 1e-5)
+    network = runtime.load(compiled.programs[0])
+    assert (len(regions(network)), library_ops(network)) == (1, [])
 
 
 def test_what_all_rows_share_is_computed_outside():

@@ -32,11 +32,15 @@ _Picks = list[tuple[int, Tensor]]
 
 _ERRORS = (TypeError, ValueError, IndexError, RuntimeError)
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_FEW_COLUMNS = 8
 _ADDRESS_BITS = 48  # no tensor in memory has more elements than these can count
 
 
 def get_item(input: Tensor, key: Any) -> Tensor:
     try:
+        if type(key) is tuple and key and type(key[-1]) is list and _names_columns(key):
+            columns = [_locate(input, (*key[:-1], column, None))[0] for column in key[-1]]
+            return ops.cat(columns, -1 if ... in key[:-1] else len(key) - 1)
         view, picks = _locate(input, key)
         if picks:
             return _Selection(view, picks).read()
@@ -60,6 +64,13 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
     except _ERRORS as error:
         blame("indexing", error)
         raise
+
+
+def _names_columns(key: tuple[Any, ...]) -> bool:
+    """Whether the key is like `[:, [0, 2]]`. Unlike a gather, slices of columns can be fused."""
+    *leading, columns = key
+    is_short = 0 < len(columns) <= _FEW_COLUMNS and all(type(i) is int for i in columns)
+    return is_short and all(type(item) is slice or item is ... for item in leading)
 
 
 def _locate(input: Tensor, key: Any) -> tuple[Tensor, _Picks]:
