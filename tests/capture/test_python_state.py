@@ -176,3 +176,12 @@ def test_changed_arguments_and_opaque_results_are_refused():
         compiled(lambda items: items.append(1))([proa.ones(())])
     with pytest.raises(proa.jit.CaptureError, match="returns a Namespace"):
         compiled(lambda x: argparse.Namespace(x=x))(proa.ones(()))
+
+
+def test_python_is_still_watched_after_an_inner_gradient():
+    def step(x):
+        (slope,) = proa.autograd.grad((x * x).sum(), x, create_graph=True)
+        return slope * time.time()
+
+    with pytest.raises(proa.jit.CaptureError, match=r"time\(\) would run only once"):
+        proa.compile(step)(proa.ones(3, requires_grad=True))

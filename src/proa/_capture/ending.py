@@ -132,7 +132,7 @@ class Ending:
     def _check_escaped_leaves(self, tracked: list[Value]) -> None:
         if self.freed_op or not self._escaped_leaves:
             return
-        if any(self._state.rehearsal.dependencies(tracked, self._escaped_leaves)):
+        if any(self._state.dependencies(tracked, self._escaped_leaves)):
             producer = self._escaped_leaves[1].producer
             raise CaptureError.at(
                 "a tensor that is made to require grad here leaves the function together with"

@@ -61,7 +61,7 @@ def differentiate(
         (*outputs, *seeds, *by), ir.GradDescriptor(len(outputs)), [x.type for x in by]
     )
     if create_graph:
-        masks = state.rehearsal.dependencies(results, origins(state))
+        masks = state.dependencies(results, origins(state))
         for result, mask in zip(results, masks, strict=True):
             result.requires_grad = mask != 0
     else:
@@ -72,7 +72,7 @@ def differentiate(
 
 
 def _reached(state: State, outputs: Sequence[Value], targets: list[Value]) -> set[Value]:
-    mask = reduce(or_, state.rehearsal.dependencies(outputs, targets))
+    mask = reduce(or_, state.dependencies(outputs, targets))
     return {target for bit, target in enumerate(targets) if mask >> bit & 1}
 
 

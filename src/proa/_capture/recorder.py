@@ -146,7 +146,7 @@ class ProgramRecorder:
             values = [state.traced(tensor).alias.read() for tensor in tensors]
             own = {state.traced(leaf).leaf for leaf in leaves}
             others = [origin for origin in gradients.origins(state) if origin not in own]
-            return any(state.rehearsal.dependencies(values, others))
+            return any(state.dependencies(values, others))
 
     def get_attribute(self, tensor: Tensor, name: str) -> Any:
         with self.state.operation(name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from proa import ir
@@ -16,6 +16,7 @@ from proa._capture.tensors import External, Slots, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value
+from proa.ir._collector import collector_paused
 from proa.rules.dtypes import float64
 from proa.transforms import Rehearsal
 
@@ -47,6 +48,8 @@ class State:
         self.program = program
         self.builder = _FlaggingBuilder(program)
         self.rehearsal = Rehearsal()
+        # Whoever watches the Python that is recorded can spare the work that runs none of it.
+        self.unwatched: Callable[[], AbstractContextManager[None]] = nullcontext
         self.slots = Slots()
         self.input_slots: dict[Value, int] = {}
         self.externals: dict[int, Traced] = {}  # by the real tensor's id
@@ -73,6 +76,11 @@ class State:
             if type(error) in _ARGUMENT_ERRORS:
                 error.args = (f"{name}: {error}",)
             raise
+
+    def dependencies(self, values: Sequence[Value], origins: Sequence[Value]) -> list[int]:
+        """As `Rehearsal.dependencies`, which is most of the work of recording nested gradients."""
+        with self.unwatched(), collector_paused():
+            return self.rehearsal.dependencies(values, origins)
 
     def traced(self, tensor: Tensor) -> Traced:
         traced: Traced | None = tensor._symbol

@@ -32,6 +32,7 @@ class Capture:
     ) -> None:
         """Runs `function` once, on symbolic tensors. `structure` is that of (args, kwargs)."""
         recorder, watcher = ProgramRecorder(Program()), Watcher()
+        recorder.state.unwatched = watcher.paused
         try:
             with _debug.timed(f"captured {name}"):
                 result = _trace(function, tensors, structure, recorder, watcher)

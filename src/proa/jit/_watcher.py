@@ -53,6 +53,18 @@ class Watcher:
                     self._place_of_change(changed),
                 )
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For long work that runs no user code: watched Python is several times slower."""
+        if sys.getprofile() != self._on_event:
+            yield
+            return
+        sys.setprofile(None)
+        try:
+            yield
+        finally:
+            sys.setprofile(self._on_event)
+
     def _place_of_change(self, guard: Guard) -> SourceLine | None:
         if guard.label.startswith("the attributes"):
             return next(reversed(self._stores.values()), guard.where)
@@ -63,8 +75,9 @@ class Watcher:
         if event == "call":
             if frame.f_code not in self._authors:
                 self._meet(frame)
-            if any(getattr(x, "gi_frame", None) is frame for x in self.reachable.iterators):
-                self._refuse("a generator from outside the function", frame.f_back)
+            for iterator in self.reachable.iterators:
+                if getattr(iterator, "gi_frame", None) is frame:
+                    self._refuse("a generator from outside the function", frame.f_back)
         elif event == "c_call" and self._authors.get(frame.f_code) in ("user", "library"):
             if callee is next and self.reachable.iterators:
                 self._refuse("next() on an iterator from outside the function", frame)
