@@ -185,3 +185,14 @@ def test_python_is_still_watched_after_an_inner_gradient():
 
     with pytest.raises(proa.jit.CaptureError, match=r"time\(\) would run only once"):
         proa.compile(step)(proa.ones(3, requires_grad=True))
+
+
+def test_equal_functions_of_two_modules_each_have_their_globals_guarded():
+    modules = [{"__name__": name, "FACTOR": 2.0} for name in ("first", "second")]
+    for module in modules:
+        exec("def scaled(x): return x * FACTOR", module)
+    first, second = (module["scaled"] for module in modules)
+    both = compiled(lambda x: first(x) + second(x))
+    assert both(proa.ones(())).item() == 4
+    modules[1]["FACTOR"] = 5.0
+    assert both(proa.ones(())).item() == 7

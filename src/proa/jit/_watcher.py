@@ -26,7 +26,8 @@ _Author = Literal["user", "layer", "proa", "library"]
 class Watcher:
     def __init__(self) -> None:
         self.reachable = Reachable()
-        self._authors: dict[CodeType, _Author] = {}
+        self._authors: dict[tuple[int, int], _Author] = {}  # by `_identity`
+        self._met: list[tuple[CodeType, dict[str, Any]]] = []  # kept, so that no id is reused
         self._stores: dict[str, SourceLine] = {}
         self._cell_reads: dict[str, SourceLine] = {}
         self._error: CaptureError | None = None
@@ -73,12 +74,12 @@ class Watcher:
 
     def _on_event(self, frame: FrameType, event: str, callee: Any) -> None:
         if event == "call":
-            if frame.f_code not in self._authors:
+            if _identity(frame) not in self._authors:
                 self._meet(frame)
             for iterator in self.reachable.iterators:
                 if getattr(iterator, "gi_frame", None) is frame:
                     self._refuse("a generator from outside the function", frame.f_back)
-        elif event == "c_call" and self._authors.get(frame.f_code) in ("user", "library"):
+        elif event == "c_call" and self._authors.get(_identity(frame)) in ("user", "library"):
             if callee is next and self.reachable.iterators:
                 self._refuse("next() on an iterator from outside the function", frame)
             if _is_impure(callee):
@@ -87,9 +88,9 @@ class Watcher:
     def _refuse(self, what: str, frame: FrameType | None) -> None:
         """Raises, unless it was Proa or an import that asked for it."""
         caller = frame
-        while caller and self._authors.get(caller.f_code) == "library":
+        while caller and self._authors.get(_identity(caller)) == "library":
             caller = caller.f_back
-        if caller and self._authors.get(caller.f_code) == "user" and not self._importing(frame):
+        if caller and self._authors.get(_identity(caller)) == "user" and not self._importing(frame):
             self._error = CaptureError.at(
                 f"{what} would run only once, during capture, and not on each call; use it outside"
                 " the function, and pass in what it gives",
@@ -98,7 +99,7 @@ class Watcher:
             raise self._error
 
     def _importing(self, frame: FrameType | None) -> bool:
-        while frame and frame.f_code in self._authors:
+        while frame and _identity(frame) in self._authors:
             if frame.f_globals.get("__name__") in ("importlib._bootstrap", "warnings"):
                 return True
             frame = frame.f_back
@@ -113,7 +114,8 @@ class Watcher:
             author = "library"
         if author == "user" and self._importing(frame.f_back):
             return
-        self._authors[code] = author
+        self._authors[_identity(frame)] = author
+        self._met.append((code, frame.f_globals))
         if author == "layer":
             for name in code.co_names + code.co_consts:
                 if isinstance(name, str):
@@ -146,6 +148,11 @@ class Watcher:
             self.reachable.add_name(name, where, only_called=is_method)
             if name == "random" and (np := sys.modules.get("numpy")):
                 self.reachable.add(np.random.get_bit_generator(), "NumPy's random state", where)
+
+
+def _identity(frame: FrameType) -> tuple[int, int]:
+    """Code objects compare equal across modules, where the same names mean other globals."""
+    return id(frame.f_code), id(frame.f_globals)
 
 
 def _is_impure(function: Any) -> bool:
