@@ -56,9 +56,24 @@ def run(program, *arrays):
 
 def run_eagerly(program, *arrays):
     """Op by op, with no pass. The eager engine takes the gradients."""
-    tensors = dict(program.constants)
-    for value, array in zip(program.inputs, arrays, strict=True):
-        tensors[value] = float(array) if value.weak else _leaf(proa.from_numpy(np.array(array)))
+    return [result.numpy() for result in interpret(program, *_arguments(program, arrays))]
+
+
+def run_compiled(program, *arrays, backends=("cpu",)):
+    """The calls of `run_eagerly`, under `proa.compile`."""
+    compiled = proa.compile(lambda *inputs: interpret(program, *inputs), backends=backends)
+    return [result.numpy() for result in compiled(*_arguments(program, arrays))]
+
+
+def _arguments(program, arrays):
+    return [
+        float(array) if value.weak else _leaf(proa.from_numpy(np.array(array)))
+        for value, array in zip(program.inputs, arrays, strict=True)
+    ]
+
+
+def interpret(program, *inputs):
+    tensors = program.constants | dict(zip(program.inputs, inputs, strict=True))
 
     def tensor_of(value):
         if value is None or value.number is None:
@@ -77,7 +92,7 @@ def run_eagerly(program, *arrays):
             results = getattr(_C_ops, op.type)(*ir.OPS[op.type].bind(inputs, op.descriptor))
         results = results if isinstance(results, tuple | list) else [results]
         tensors.update(zip(op.outputs, map(_leaf, results), strict=True))
-    return [tensor_of(value).detach().numpy() for value in program.outputs]
+    return [tensor_of(value).detach() for value in program.outputs]
 
 
 def _leaf(tensor):

@@ -300,18 +300,16 @@ def test_a_symbolic_batch():
 
 
 @pytest.mark.parametrize(
-    ("residual", "streams", "elementwise"),
+    ("residual", "inputs", "outputs", "streams", "elementwise"),
     [
-        (burgers, 3, 27),
-        (plate, 9, 250),
-        (lambda u, x: laplacian(laplacian(u, x), x), 9, 250),
-        (lambda u, x: navier_stokes(u, x, leaf().detach()), 9, 190),
+        (burgers, 2, 1, 3, 27),
+        (plate, 2, 1, 9, 250),
+        (lambda u, x: laplacian(laplacian(u, x), x), 2, 1, 9, 250),
+        (lambda u, x: navier_stokes(u, x, leaf().detach()), 3, 2, 9, 190),
     ],
     ids=["burgers", "plate", "laplacian twice", "navier-stokes"],
 )
-def test_the_cost_of_a_layer(residual, streams, elementwise):
-    inputs, outputs = (3, 2) if elementwise == 190 else (2, 1)
-
+def test_the_cost_of_a_layer(residual, inputs, outputs, streams, elementwise):
     def counts(depth):
         net, points = Net(inputs, outputs, depth=depth), leaf(ROWS, inputs)
         step = training_step(lambda x: residual(net(x), x), net.parameters)
@@ -342,8 +340,9 @@ def test_random_programs(full):
         program = random_program(seed)
         inputs = programs.draw(program, seed)
         expected = programs.run_eagerly(program, *inputs)
+        backends = ("jit", "cpu") if seed % 8 == 1 else ("cpu",)
         with choosing() as choices:
-            assert_close(programs.run(program, *inputs), expected, 1e-9)
+            assert_close(programs.run_compiled(program, *inputs, backends=backends), expected, 1e-9)
         forward += any(choice.mode == "forward" for choice in choices)
         if seed % 4 == 0:
             with choosing("reverse"):

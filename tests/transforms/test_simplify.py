@@ -1,3 +1,6 @@
+import contextlib
+import random
+
 import numpy as np
 import pytest
 
@@ -154,3 +157,51 @@ def test_errors_are_left_for_run_time():
 def test_gradients_have_to_be_expanded_first():
     with pytest.raises(ValueError, match="expand its gradients first"):
         simplify(build(lambda x: grad(x, x), ()))
+
+
+def random_op(rng, values):
+    a, b = rng.choice(values[-4:]), rng.choice(values)
+    dim = rng.randrange(max(a.ndim, 1))
+    dtype = rng.choice([proa.float16, proa.float32, proa.float64, proa.int32, proa.bool])
+    number, start, step = rng.choice([0, 1, -1, 0.1, 3]), rng.randint(0, 2), rng.randint(1, 2)
+    binary = rng.choice([ops.add, ops.add, ops.sub, ops.mul, ops.maximum, ops.lt])
+    makers = [
+        lambda: binary(a, b),
+        lambda: binary(b, a),
+        lambda: binary(*rng.sample([a, number], 2)),
+        lambda: binary(a, ops.full(rng.choice([a.shape, ()]), number, dtype)),
+        lambda: ops.div(a, rng.choice([1, 3])),
+        lambda: ops.where(ops.gt(a, 0), b, rng.choice([a, number])),
+        lambda: ops.neg(a),
+        lambda: ops.cast(a, dtype),
+        lambda: ops.full(a.shape, number, a.dtype),
+        lambda: ops.expand(a, (2, *[3 if size == 1 else size for size in a.shape])[-4:]),
+        lambda: ops.unsqueeze(a, dim),
+        lambda: ops.reshape(a, rng.choice([(-1,), (2, -1), a.shape[::-1]])),
+        lambda: ops.permute(a, tuple(rng.sample(range(a.ndim), a.ndim))),
+        lambda: ops.slice(a, dim, start, start + rng.randint(0, 4), step),
+        lambda: ops.select(a, dim, 0),
+        lambda: ops.cat([a, rng.choice([a, b, ops.zeros_like(a)])], dim),
+        lambda: ops.slice_scatter(
+            rng.choice([a, ops.zeros_like(a)]), ops.slice(a, dim, 0, step), dim, start, step
+        ),
+    ]
+    return rng.choice(makers)()
+
+
+def test_random_programs_keep_their_values(full):
+    for seed in range(5000 if full else 150):
+        rng = random.Random(seed)
+
+        def function(*inputs, rng=rng):
+            values = list(inputs)
+            while len(values) < 25:
+                with contextlib.suppress(proa.ShapeError, proa.DTypeError, IndexError):
+                    values.append(random_op(rng, values))
+            return values
+
+        program = build(function, (4, 3), ir.Value((4, 1), proa.float32))
+        arrays = draw(program, seed)
+        results = run_eagerly(simplify(program), *arrays), run_eagerly(program, *arrays)
+        for got, wanted in zip(*results, strict=True):
+            np.testing.assert_array_equal(got, wanted, f"seed {seed}", strict=True)
