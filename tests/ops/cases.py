@@ -66,15 +66,25 @@ class Case:
     order's weights are variables too, which takes a formula's derivative in its `grad`.
     """
 
-    def __init__(self, row, arguments, dtype=torch.float64, orders=3, **options):
+    def __init__(
+        self,
+        row,
+        arguments,
+        dtype=torch.float64,
+        orders=3,
+        *,
+        in_place=False,
+        singular=False,
+        layout=None,
+    ):
         self.row = row
         self.arguments = arguments
-        self.in_place = options.get("in_place", False)
-        self.singular = options.get("singular", False)
-        self.label = f"{row.op}{arguments} in {dtype} {options or ''}"
+        self.in_place = in_place
+        self.singular = singular
+        self.label = f"{row.op}{'_' * in_place}{arguments} in {dtype}"
         self.generator = torch.Generator().manual_seed(zlib.crc32(row.op.encode()))
-        layout = repeated if options.get("repeated") else lambda tensor: tensor
-        self.tensors = [layout(spec.make(dtype, self.generator)) for spec in specs_in(arguments)]
+        made = [spec.make(dtype, self.generator) for spec in specs_in(arguments)]
+        self.tensors = list(map(layout, made)) if layout else made
         self._orders = orders
 
     def call(self, *tensors):
@@ -100,6 +110,16 @@ class Case:
             return self.call_reference(*self.tensors)
         except (RuntimeError, TypeError):
             return None
+
+    def expect_as_in_wider_dtypes(self, dtypes):
+        """For dtypes that the rule takes and PyTorch does not; checks the values alone."""
+        try:
+            wider = [x.double() if x.is_floating_point() else x.long() for x in self.tensors]
+            results = self.call_reference(*wider)
+        except (RuntimeError, TypeError):
+            results = self.call_reference(*[x.double() for x in self.tensors])
+        self.values = [y.to(dtype) for y, dtype in zip(results, dtypes, strict=True)]
+        self.expected, self.orders = [self.values], 0
 
     @functools.cached_property
     def orders(self):

@@ -102,6 +102,12 @@ def test_long_float32_sums(shape, dim, mode):
 
 
 @every_mode
+def test_more_ties_than_float16_can_count(mode):
+    _, slopes = derivatives(mode, ops.amax, [1.0] * 2**16, 1, torch.float16)
+    assert set(slopes) == {2.0**-16}
+
+
+@every_mode
 def test_integer_division(mode):
     lowest = -(2**63)
     a, b = torch.tensor([-7, 7, -7, lowest]), torch.tensor([2, -2, -2, -1])

@@ -16,10 +16,10 @@ import proa
 from proa import _C_ops as ops
 from proa.ir import OPS
 from proa.rules.types import Type
-from tests.ops.cases import Case, specs_in
+from tests.ops.cases import Case, repeated, specs_in
 from tests.ops.modes import MODES, run
 from tests.ops.rows import ROWS
-from tests.ops.table import DTYPES, FLOATS, Drawn
+from tests.ops.table import DTYPES, Drawn
 
 NUMBERS = (True, 3, 1.5)
 
@@ -72,7 +72,7 @@ def singular_cases(row):
     for sample in row.singular:
         yield Case(row, sample, orders=row.singular_orders, singular=True)
         yield Case(row, sample, torch.float32, orders=1, singular=True)
-    yield Case(row, row.samples[0], singular=True, repeated=True)
+    yield Case(row, row.samples[0], singular=True, layout=repeated)
 
 
 @for_ops()
@@ -89,33 +89,17 @@ def dtype_cases(row):
 
 
 def check_dtypes(case, mode):
-    """Where PyTorch takes the dtypes it is followed; elsewhere the rule may do as it likes."""
-    refused = {x.dtype for x in case.tensors} <= set(case.row.refuses)
-    if case.values is not None and not refused:
-        return case.check(mode)
+    """A rule takes what PyTorch takes, less what its row lists. What more it takes is right."""
     try:
         found = run("eager", case.call, *case.tensors)
     except proa.DTypeError:
+        assert case.values is None or {x.dtype for x in case.tensors} <= set(case.row.refuses)
         with pytest.raises(proa.DTypeError, match=f"^{case.row.op}: "):
             run(mode, case.call, *case.tensors)
-        return None
-    if case.values is not None:
-        return case.check(mode)
-    # The rule takes more than PyTorch does, so the reference runs in wider dtypes.
-    fixed = [
-        spec.dtype is not None and spec.dtype == torch.bool for spec in specs_in(case.arguments)
-    ]
-    for wide in (torch.int64, torch.float64):
-        inputs = [
-            x.double() if x.is_floating_point() else x if keep and len(fixed) > 2 else x.to(wide)
-            for x, keep in zip(case.tensors, fixed, strict=True)
-        ]
-        with contextlib.suppress(RuntimeError, TypeError):
-            wider = case.call_reference(*inputs)
-            case.expected = [[y.to(ours.dtype) for y, ours in zip(wider, found, strict=True)]]
-            break
-    case.orders, case.values = 0, case.expected[0]
-    return case.check(mode)
+        return
+    if case.values is None:
+        case.expect_as_in_wider_dtypes([y.dtype for y in found])
+    case.check(mode)
 
 
 @for_ops(lambda row: any(spec.dtype is None for spec in specs_in(row.samples[0])))
@@ -177,7 +161,7 @@ def test_in_place(op, mode, full):
 @for_ops(lambda row: row.bad)
 def test_bad_inputs(op, mode):
     for bad in ROWS[op].bad:
-        case = Case(ROWS[op], bad.arguments, FLOATS[-1])
+        case = Case(ROWS[op], bad.arguments)
         with naming(case):
             with pytest.raises(bad.error) as eager:
                 run("eager", case.call, *case.tensors)

@@ -177,6 +177,8 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         _make_batch(rule, entry.text("batch"))
     if rule.has_kernel and len(outputs) > 1:
         raise RuleError(entry.where, f"{name} has a kernel, so it must have one output")
+    if elementwise and "infer" in entry.nodes:
+        _add_checks(rule, entry.text("infer"))
     _register(book, rule, composite)
 
     backward = entry.mapping("backward")
@@ -242,6 +244,12 @@ def _make_elementwise(rule: Rule, scalar: Text) -> None:
         lines.append(f'check({condition}, f"{{dtype}} is not supported", DTypeError)')
     text = Text("\n".join([*lines, "return dtype"]), rule.where)
     rule.promote = _formula(f"promote_{rule.name}", rule.inputs, text, Type.DTYPE)
+
+
+def _add_checks(rule: Rule, checks: Text) -> None:
+    """An elementwise op's result type is implied, so its own `infer` holds only checks."""
+    text = "\n".join([checks.value.rstrip(), *map(ast.unparse, rule.infer.body)])
+    rule.infer = _infer(rule.name, rule.arguments, Text(text, checks.where), 1)
 
 
 def _make_view(rule: Rule, entry: _Entry) -> None:

@@ -114,6 +114,11 @@ def mask(*shape):
     return T(*shape, dtype=torch.bool)
 
 
+WRAPS = [
+    Bad((T(2, dtype=dtype), number), ValueError, "out of the range of")
+    for dtype, number in [(torch.uint8, 256), (torch.uint8, -1), (torch.int32, 2**31)]
+]
+NEGATIVE_POWER = Bad((T(2, dtype=torch.int64), -1), ValueError, "no negative powers")
 EXPONENTS = (2.5, 0, 1, 2, 3, 4, 5, 0.5, -0.5, -1, -2, -3)
 
 ROWS = [
@@ -126,7 +131,7 @@ ROWS = [
     division("remainder"),
     division("fmod"),
     # PyTorch's mixed derivative is wrong at exponent 0.
-    binary("pow", positive, singular_orders=1),
+    binary("pow", positive, bad=[NEGATIVE_POWER], singular_orders=1),
     binary("pow_tensor", positive, reference=with_numbers(torch.pow), singular_orders=1),
     Row(
         "pow_constant",
@@ -136,10 +141,10 @@ ROWS = [
         refuses=NON_FLOATS,
     ),
     binary("atan2", nonzero, reference=widened(torch.atan2)),
-    binary("maximum"),
-    binary("minimum"),
-    binary("clamp_min", refuses=(torch.bool,)),
-    binary("clamp_max", refuses=(torch.bool,)),
+    binary("maximum", bad=WRAPS),
+    binary("minimum", bad=WRAPS),
+    binary("clamp_min", bad=WRAPS, refuses=(torch.bool,)),
+    binary("clamp_max", bad=WRAPS, refuses=(torch.bool,)),
     *map(binary, ["eq", "ne", "lt", "le", "gt", "ge", "logical_and", "logical_or", "logical_xor"]),
     *map(bitwise, ["bitwise_and", "bitwise_or", "bitwise_xor"]),
     Row("bitwise_not", torch.bitwise_not, [(T(*s, dtype=torch.int8),) for s in [(37,), (), (0,)]]),
@@ -174,6 +179,7 @@ ROWS = [
         [(mask(len(POINTS)), Given(POINTS), Given(POINTS[::-1]))],
         [
             Bad((T(2), T(2), T(2)), DTypeError, "condition must be bool"),
+            *(Bad((mask(2), *bad.arguments), bad.error, bad.cause) for bad in WRAPS),
             Bad((mask(2, 3), T(4), T()), ShapeError, MISMATCH),
         ],
     ),

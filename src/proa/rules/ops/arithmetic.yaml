@@ -123,6 +123,8 @@
     shape = broadcast_shapes(input.shape, exponent.shape)
     dtype = result_type(input, exponent)
     check(dtype != bool_, f"{dtype} is not supported", DTypeError)
+    if is_number(exponent) and not is_float(dtype):
+        check(number(exponent) >= 0, "integers have no negative powers; convert to float first", ValueError)
     return TensorType(shape, dtype)
   composite: |
     dtype = result_type(input, exponent)
@@ -186,6 +188,9 @@
   args: (Tensor input, Tensor other)
   kind: elementwise
   dtypes: all
+  infer: &holds_both |
+    check_holds(input, other)
+    check_holds(other, input)
   scalar: maximum(input, other)
   backward:
     input: where(input < other, 0, where(input == other, grad / 2, grad))
@@ -197,6 +202,7 @@
   args: (Tensor input, Tensor other)
   kind: elementwise
   dtypes: all
+  infer: *holds_both
   scalar: minimum(input, other)
   backward:
     input: where(input > other, 0, where(input == other, grad / 2, grad))
@@ -208,6 +214,7 @@
   args: (Tensor input, Tensor min)
   kind: elementwise
   dtypes: numeric
+  infer: check_holds(input, min)
   composite: maximum(input, min)
   backward:
     input: where(input >= min, grad, 0)
@@ -218,6 +225,7 @@
   args: (Tensor input, Tensor max)
   kind: elementwise
   dtypes: numeric
+  infer: check_holds(input, max)
   composite: minimum(input, max)
   backward:
     input: where(input <= max, grad, 0)

@@ -119,6 +119,9 @@
   args: (Mask condition, Tensor input, Tensor other)
   kind: elementwise
   dtypes: all
+  infer: |
+    check_holds(input, other)
+    check_holds(other, input)
   scalar: where(condition, input, other)
   backward:
     input: where(condition, grad, 0)

@@ -24,7 +24,7 @@
 
     def share_among_extremes(grad: Tensor, input: Tensor, out: Tensor, axes: Dims) -> Tensor:
         hits = input == with_axes(out, input.shape, axes)
-        count = cast(sum(hits, axes, True), grad.dtype)
+        count = cast(sum(hits, axes, True), compute_dtype(grad.dtype))
         return with_axes(grad, input.shape, axes) / count * hits
 
 - op: sum

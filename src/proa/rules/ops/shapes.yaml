@@ -91,6 +91,17 @@
             DTypeError,
         )
 
+    def check_holds(partner: Tensor, operand: Tensor) -> None:
+        # For ops that may return `operand` itself: wrapped around, it would be another number.
+        if is_number(operand) and category(result_type(partner, operand)) == 1:
+            dtype = result_type(partner, operand)
+            end = 256 if dtype == uint8 else 128 if dtype == int8 else 32768 if dtype == int16 else 2147483648
+            check(
+                dtype == int64 or (number(operand) < end and number(operand) >= (0 if dtype == uint8 else -end)),
+                f"the number is out of the range of {dtype}",
+                ValueError,
+            )
+
     def check_in_place(target: Tensor, shape: Dims, dtype: DType) -> None:
         check(shape == target.shape, f"a result of shape {shape} cannot be stored in place in {target.shape}")
         check(
