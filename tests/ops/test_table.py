@@ -104,7 +104,7 @@ def check_dtypes(case, mode):
 
 @for_ops(lambda row: any(spec.dtype is None for spec in specs_in(row.samples[0])))
 def test_dtypes(op, mode, full):
-    for case in each(dtype_cases(op), mode, full):
+    for case in each(dtype_cases(op), mode, full, quick=1 if mode == "symbolic" else None):
         with naming(case):
             check_dtypes(case, mode)
 
@@ -138,7 +138,7 @@ def promotion_cases(row):
 
 @for_ops(lambda row: len(operand_positions(row)) == 2 and not row.op.endswith("_grad"))
 def test_promotion(op, mode, full):
-    for case in each(promotion_cases(op), mode, full, quick=12):
+    for case in each(promotion_cases(op), mode, full, quick=8):
         with naming(case):
             check_dtypes(case, mode)
 
