@@ -121,7 +121,7 @@ class Nest:
 
 @dataclass(frozen=True)
 class Project:
-    """`out[m, row] = sum(weight[k, m] * x[k, row] for k)` on a tile of `rows` rows.
+    """`out[m, row] = sum(weight[k, m] * x[k, row] for k)` on a tile that has room for `rows` rows.
 
     The pointers are the weight, then x and out for each of `Argument(0)` streams. Rows are
     contiguous in both, and so is out as a whole.

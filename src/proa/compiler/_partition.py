@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from proa.compiler._from_ops import (
@@ -19,6 +20,7 @@ from proa.compiler._views import allocate
 from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
 
 _SLIGHT_TERMS = 4096
+_SMALL_ELEMENTS = 1 << 14
 
 
 def claim_for_tiles(
@@ -136,6 +138,12 @@ def _parts(
     for position, found in enumerate(sources):
         for source in found if not opaque[position] else ():
             sets.join(position, first_readers.setdefault((phases[position], source), position))
+    # Each block has a fixed cost to compile, and small ones hold little memory however they run.
+    first_small: dict[int, int] = {}
+    for first, *rest in sets.split(range(len(ops))):
+        sizes = [math.prod(shape_of(ops[i].outputs[0])) for i in (first, *rest) if not opaque[i]]
+        if sizes and max(sizes) <= _SMALL_ELEMENTS:
+            sets.join(first, first_small.setdefault(phases[first], first))
     return sets.split(range(len(ops)))
 
 
