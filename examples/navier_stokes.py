@@ -21,7 +21,7 @@ from proa.autograd import grad
 
 TRUE_VISCOSITY = 0.1
 DURATION = 2.0
-MEASUREMENTS = 2048
+MEASUREMENTS = 4096
 NOISE = 0.01  # the greatest speed is 1
 
 
