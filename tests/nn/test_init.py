@@ -1,5 +1,7 @@
 """Initialisers draw from the distributions that PyTorch's do."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -58,3 +60,25 @@ def test_bad_arguments_are_named():
         init.xavier_normal_(proa.empty(3))
     with pytest.raises(ValueError, match="'fan'"):
         init.kaiming_normal_(proa.empty(3, 3), mode="fan")
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(-2, 2), (-np.inf, 0.5), (-0.4, 0.3), (-0.8, 0.01), (1, 1.01), (8, np.inf), (-30, -29)],
+)
+def test_trunc_normal_has_the_exact_distribution(low, high):
+    proa.manual_seed(0)
+    weight = Parameter(proa.empty(200, 100, dtype=proa.float64))
+    assert init.trunc_normal_(weight, 1, 2, 1 + 2 * low, 1 + 2 * high) is weight
+    draws = np.sort((weight.detach().numpy().ravel() - 1) / 2)
+    assert low <= draws[0] and draws[-1] <= high
+    side = 1 if low > 0 else -1  # erfc keeps its digits in one tail only
+    tail = np.array([math.erfc(side * x / math.sqrt(2)) for x in (low, *draws, high)])
+    shares = (tail[1:-1] - tail[0]) / (tail[-1] - tail[0])
+    assert np.abs(shares - np.linspace(0, 1, draws.size)).max() < 0.014  # Kolmogorov, p = 0.001
+
+
+@pytest.mark.parametrize("arguments", [{"std": 0}, {"a": 1, "b": 1}, {"mean": np.nan}])
+def test_trunc_normal_refuses_an_empty_distribution(arguments):
+    with pytest.raises(ValueError, match="trunc_normal_: needs"):
+        init.trunc_normal_(proa.empty(3), **arguments)

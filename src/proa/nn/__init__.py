@@ -1,6 +1,6 @@
 """Layers, losses and containers, spelled as in `torch.nn`."""
 
-from proa.nn import functional, init
+from proa.nn import functional, init, utils
 from proa.nn._activations import (
     CELU,
     ELU,
@@ -78,4 +78,5 @@ __all__ = [
     "Unflatten",
     "functional",
     "init",
+    "utils",
 ]

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from proa._C import Tensor
-from proa._errors import ShapeError
+from proa._errors import DTypeError, ShapeError
 from proa._exchange import from_numpy
 from proa.autograd import no_grad
 from proa.functions import Generator, eye, randn
+from proa.nn._truncated_normal import truncated_normal
 from proa.rules.dtypes import float64
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "normal_",
     "ones_",
     "orthogonal_",
+    "trunc_normal_",
     "uniform_",
     "xavier_normal_",
     "xavier_uniform_",
@@ -63,6 +65,27 @@ def normal_(
 ) -> Tensor:
     """Draws from a normal distribution."""
     return tensor.normal_(mean, std, generator=generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Draws from the part of a normal distribution between the values `a` and `b`."""
+    if not tensor.dtype.is_floating_point:
+        raise DTypeError(f"trunc_normal_: expected a floating-point tensor, not {tensor.dtype}")
+    if not (math.isfinite(mean) and 0 < std < math.inf and a < b):
+        raise ValueError(
+            "trunc_normal_: needs a finite mean, a positive std and a < b, "
+            f"but mean={mean}, std={std}, a={a} and b={b}"
+        )
+    draws = truncated_normal(tensor.numel(), (a - mean) / std, (b - mean) / std, generator)
+    return tensor.copy_(draws.mul_(std).add_(mean).clamp_(a, b).reshape(tensor.shape))
 
 
 @no_grad()
