@@ -1,4 +1,4 @@
-"""SGD and Adam take PyTorch's steps."""
+"""The first-order optimizers take PyTorch's steps."""
 
 import copy
 
@@ -17,7 +17,24 @@ SETTINGS = [
     ("Adam", {}),
     ("Adam", {"betas": (0.0, 0.5), "eps": 1e-3, "weight_decay": 0.1, "amsgrad": True}),
     ("AdamW", {"maximize": True}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adadelta", {"rho": 0.7, "weight_decay": 0.1, "maximize": True}),
+    ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1}),
+    ("Adamax", {"betas": (0.8, 0.6), "eps": 1e-3, "weight_decay": 0.1}),
+    ("NAdam", {}),
+    ("NAdam", {"momentum_decay": 0.3, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"betas": (0.9, 0.6), "weight_decay": 0.1}),
 ]
+
+
+@pytest.fixture(autouse=True)
+def exact_counters():
+    """PyTorch keeps NAdam's product of momenta in its default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 class Training:
@@ -66,7 +83,7 @@ def test_steps_follow_pytorch_through_a_schedule_and_a_reload(name, settings, mo
     assert_steps_agree(ours, theirs)
     for run in ours, theirs:
         run.optimizer.param_groups[0]["lr"] = 0.3
-    assert_steps_agree(ours, theirs)
+    assert_steps_agree(ours, theirs, 4)  # RAdam adapts from its sixth step on
 
 
 @pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
@@ -86,6 +103,7 @@ def test_state_moves_to_and_from_pytorch(name, settings):
     [
         ("SGD", [{"momentum": 0.5}, {"momentum": 0.7}, {"dampening": 0.2}, {"weight_decay": 0.1}]),
         ("Adam", [{"betas": (0.5, 0.6), "eps": 0.1}, {"weight_decay": 0.1}, {"maximize": True}]),
+        ("RMSprop", [{"alpha": 0.5}, {"weight_decay": 0.1}]),
     ],
 )
 def test_settings_and_groups_may_change_between_steps(name, changes, mode):
@@ -102,10 +120,13 @@ def test_settings_and_groups_may_change_between_steps(name, changes, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_float32_adam_with_a_closure_skips_unused_parameters(mode):
+@pytest.mark.parametrize("name", ["AdamW", "NAdam", "RAdam"])
+def test_float32_steps_with_a_closure_skip_unused_parameters(name, mode):
     def run(library, wrap):
-        used, scalar, unused = (library.nn.Parameter(library.ones(s)) for s in ((3,), (), (2,)))
-        optimizer = library.optim.AdamW([used, scalar, unused], lr=0.1)
+        used, scalar, unused = (
+            library.nn.Parameter(library.ones(shape).float()) for shape in ((3,), (), (2,))
+        )
+        optimizer = getattr(library.optim, name)([used, scalar, unused], lr=0.03)
 
         def closure():
             optimizer.zero_grad()
@@ -114,7 +135,7 @@ def test_float32_adam_with_a_closure_skips_unused_parameters(mode):
             return loss
 
         step = wrap(lambda: optimizer.step(closure).detach())
-        losses = [step() for _ in range(4)]
+        losses = [step() for _ in range(7)]
         assert unused not in optimizer.state
         return losses, used, scalar, unused, optimizer.state[scalar]["exp_avg"]
 
@@ -173,6 +194,8 @@ def test_a_state_that_does_not_fit_is_refused():
         (lambda p: optim.SGD([p], nesterov=True), ValueError, "nesterov"),
         (lambda p: optim.SGD([{"params": p, "lr": -1}]), ValueError, "lr must not be negative"),
         (lambda p: optim.Adam([p], betas=(0.9, 1)), ValueError, r"betas.*\(0.9, 1\)"),
+        (lambda p: optim.Adadelta([p], rho=2), ValueError, "rho must be between 0 and 1"),
+        (lambda p: optim.RMSprop([p], alpha=-1), ValueError, "alpha must not be negative"),
         (lambda p: optim.Adam([p], differentiable=True), NotImplementedError, "differentiable"),
     ],
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from proa import _C
 from proa._C import Tensor
@@ -194,6 +194,9 @@ class ProgramRecorder:
                 " recorded; keep computing with tensors (`where` replaces an `if`), and read the"
                 " results outside"
             )
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise CaptureError.at(cause)
 
     def import_data(self, tensor: Tensor, shared: bool) -> Tensor:
         with self.state.operation("tensor"):

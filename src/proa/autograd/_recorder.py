@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from proa import _C
 from proa._C import Tensor
@@ -42,6 +42,9 @@ class Recorder(Protocol):
 
     def read(self, tensor: Tensor, purpose: str) -> Tensor:
         """A tensor with the values of `tensor`, or an error that says why there are none."""
+
+    def refuse(self, cause: str) -> NoReturn:
+        """Raises the error, with the user's line, for something that a program cannot repeat."""
 
     def import_data(self, tensor: Tensor, shared: bool) -> Tensor:
         """Takes in a tensor that was just made from outside memory, which others may have too."""

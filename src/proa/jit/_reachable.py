@@ -22,6 +22,7 @@ from proa.ir import SourceLine
 from proa.jit._guards import Guard
 from proa.nn import Module
 from proa.optim import Optimizer
+from proa.optim.lr_scheduler import LRScheduler
 
 _MISSING = object()
 _ATOMS = (Tensor, numbers.Number, str, bytes, type(None), range, slice)
@@ -183,7 +184,7 @@ class Reachable:
 def _has_fixed_attributes(value: object) -> bool:
     cls = type(value)
     is_ours = cls.__module__.partition(".")[0] == "proa" and _is_library_class(cls)
-    return (is_ours and not isinstance(value, Module)) or cls.__module__ == "builtins"
+    return (is_ours and not isinstance(value, Module | LRScheduler)) or cls.__module__ == "builtins"
 
 
 def _slot_names(cls: type) -> list[str]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from proa import _C_ops as ops
 from proa._C import Tensor
-from proa.autograd import _recorder
-from proa.functions import zeros, zeros_like
-from proa.nn._arguments import refuse
-from proa.optim._optimizer import Group, Params, State
-from proa.optim._recordable import Number, RecordableOptimizer, Update
-from proa.rules.dtypes import float64
+from proa.optim._adaptive import AdaptiveOptimizer, Average
+from proa.optim._optimizer import Params, State
+from proa.optim._recordable import Number, Update
 
 
-class Adam(RecordableOptimizer):
+class Adam(AdaptiveOptimizer):
     """Steps by the gradient's running mean over its running size (Kingma and Ba, 2015).
 
     `amsgrad` divides by the largest size so far (Reddi et al., 2018). `foreach`, `capturable` and
@@ -20,6 +19,7 @@ class Adam(RecordableOptimizer):
     """
 
     _buffers = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    _optional: ClassVar = {"max_exp_avg_sq": "amsgrad"}
 
     def __init__(
         self,
@@ -52,57 +52,18 @@ class Adam(RecordableOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _check_settings(self, group: Group) -> None:
-        name = type(self).__name__
-        refuse(name, differentiable=group["differentiable"])
-        self._check_not_negative(group, "lr", "eps", "weight_decay")
-        betas = group["betas"]
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{name}: betas must be two numbers in [0, 1), but are {betas}")
-
-    def _restored(self, param: Tensor, saved: State) -> State:
-        if saved and (missing := sorted({"step", "exp_avg", "exp_avg_sq"} - set(saved))):
-            raise ValueError(f"{type(self).__name__}.load_state_dict: the state lacks {missing}")
-        return super()._restored(param, saved)
-
-    def _switches(self, group: Group) -> tuple[bool, ...]:
-        keys = ("maximize", "weight_decay", "decoupled_weight_decay", "amsgrad")
-        return tuple([bool(group[key]) for key in keys])
-
-    def _complete_state(self, group: Group, param: Tensor) -> None:
-        state = self.state[param]
-        if "step" not in state:
-            state["step"] = zeros((), dtype=float64)
-            state["exp_avg"] = zeros_like(param)
-            state["exp_avg_sq"] = zeros_like(param)
-        if group["amsgrad"] and "max_exp_avg_sq" not in state:
-            state["max_exp_avg_sq"] = zeros_like(param)
-
-    def _updater(self, index: int) -> Update:
-        maximize, decays, decoupled, amsgrad = self._switches(self.param_groups[index])
-        lr = self._number(index, "lr")
-        eps = self._number(index, "eps")
-        weight_decay = self._number(index, "weight_decay") if decays else 0
-        beta1 = _recorder.scalar(lambda: self.param_groups[index]["betas"][0])
-        beta2 = _recorder.scalar(lambda: self.param_groups[index]["betas"][1])
-        share1, share2 = 1 - beta1, 1 - beta2
+    def _rule(self, index: int, lr: Number, eps: Number) -> Update:
+        amsgrad = self.param_groups[index]["amsgrad"]
+        first, second = map(Average, self._betas(index))
 
         def update(param: Tensor, grad: Tensor, state: State) -> None:
-            if maximize:
-                grad = -grad
-            if decays and decoupled:
-                param *= 1 - lr * weight_decay
-            elif decays:
-                grad = grad + param * weight_decay
-            step = ops.add_(state["step"], 1)
-            mean = ops.add_(state["exp_avg"].mul_(beta1), grad * share1)
-            square = ops.add_(state["exp_avg_sq"].mul_(beta2), grad * share2 * grad)
+            mean = first.update(state["exp_avg"], grad)
+            square = second.update_square(state["exp_avg_sq"], grad)
             if amsgrad:
                 largest = state["max_exp_avg_sq"]
                 square = largest.copy_(ops.maximum(largest, square))
-            # Both averages start from zero, and so fall short by the factor 1 - beta**step.
-            size = square.sqrt() * (1 - beta2**step).rsqrt() + eps
-            param -= mean / size * (lr / (1 - beta1**step))
+            size = square.sqrt() * second.weight(state["step"]).rsqrt() + eps
+            param -= mean / size * (lr / first.weight(state["step"]))
 
         return update
 

@@ -24,6 +24,9 @@ class RecordableOptimizer(Optimizer):
     _buffers: ClassVar[tuple[str, ...]]
     """The keys of the state tensors that have their parameter's shape."""
 
+    _counters: ClassVar[tuple[str, ...]] = ("step",)
+    """The keys of the state's single numbers, which are 0-d float64 tensors."""
+
     def _switches(self, group: Group) -> tuple[bool, ...]:
         """Everything about a group's settings that decides which ops run."""
         raise NotImplementedError
@@ -85,6 +88,7 @@ class RecordableOptimizer(Optimizer):
                     f"parameter's shape {tuple(param.shape)}, not {found}"
                 )
         state = super()._restored(param, saved)
-        if "step" in state:  # PyTorch saves a float32 tensor, or an int
-            state["step"] = full((), float(state["step"]), dtype=float64)
+        for key in self._counters:
+            if key in saved:  # PyTorch saves a float32 tensor, or a number
+                state[key] = full((), float(saved[key]), dtype=float64)
         return state
