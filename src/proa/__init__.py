@@ -51,7 +51,11 @@ if _typing.TYPE_CHECKING:
     from proa import nn as nn
     from proa import optim as optim
     from proa import runtime as runtime
+    from proa import serialization as serialization
     from proa import static as static
+    from proa import utils as utils
+    from proa.serialization import load as load
+    from proa.serialization import save as save
 
     compile = jit.to_static
 else:
@@ -69,8 +73,12 @@ else:
     ]
 
     # Loaded on first use, which keeps `import proa` quick.
-    _LAZY_PACKAGES = ("func", "jit", "nn", "optim", "runtime", "static")
-    _LAZY_NAMES = {"compile": ("jit", "to_static")}
+    _LAZY_PACKAGES = ("func", "jit", "nn", "optim", "runtime", "serialization", "static", "utils")
+    _LAZY_NAMES = {
+        "compile": ("jit", "to_static"),
+        "load": ("serialization", "load"),
+        "save": ("serialization", "save"),
+    }
 
     def __getattr__(name: str) -> object:
         if name in _LAZY_PACKAGES:

@@ -1,0 +1,128 @@
+"""Rebuilds the value in a checkpoint. Nodes refer only to earlier ones, so nothing recurses."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import pathlib
+from typing import IO, Any
+
+import numpy as np
+
+from proa import _C
+from proa._C import Tensor
+from proa.functions import Generator, get_default_device
+from proa.rules import dtypes
+from proa.serialization import _schema
+from proa.serialization._container import Reader
+from proa.serialization._errors import ForeignFileError, NewerFormatError, damaged, parsing
+from proa.serialization._limits import (
+    checked_key,
+    checked_numpy_dtype,
+    checked_range,
+    checked_shape,
+)
+from proa.serialization._memory import Placer, bytes_of, view_of
+
+
+def decode(stream: IO[bytes], size: int, place: Placer) -> Any:
+    """The saved value; or, from a plain safetensors file, a dict of its tensors."""
+    reader = Reader(stream, size)
+    is_plain = _schema.KIND_KEY not in reader.metadata
+    if not is_plain:
+        _check_format(reader.metadata)
+    entries = reader.tensors()
+    for block in entries.values():
+        place(block, "cpu")
+    if is_plain:
+        return entries
+    with parsing("its table of contents"):
+        contents = json.loads(reader.metadata[_schema.CONTENTS_KEY])
+        decoder = _Decoder(entries)
+        for node in contents["nodes"]:
+            decoder.add(node)
+        return decoder.value(contents["root"])
+
+
+def _check_format(metadata: dict[str, Any]) -> None:
+    if (kind := metadata[_schema.KIND_KEY]) != _schema.KIND:
+        raise ForeignFileError(f"the file is not a checkpoint: it is a Proa {kind!r:.40}")
+    with parsing("its format version"):
+        version = int(metadata[_schema.VERSION_KEY])
+    if version < 1:
+        raise damaged(f"there is no format version {version}")
+    if version > _schema.VERSION:
+        raise NewerFormatError(
+            f"the file has format version {version}, and this release reads up to "
+            f"{_schema.VERSION}; upgrade Proa"
+        )
+
+
+class _Decoder:
+    def __init__(self, entries: dict[str, Tensor]) -> None:
+        self._entries = entries
+        self._values: list[Any] = []
+
+    def value(self, reference: object) -> Any:
+        match reference:
+            case [int(index)] if 0 <= index < len(self._values):
+                return self._values[index]
+            case list() | dict():
+                raise ValueError("a reference is not to an earlier node")
+        return reference
+
+    def add(self, node: dict[str, Any]) -> None:
+        value = self._built(node)
+        for name, reference in node.get("attributes", {}).items():
+            vars(value)[name] = self.value(reference)
+        self._values.append(value)
+
+    def _built(self, node: dict[str, Any]) -> Any:
+        match name := node["type"]:
+            case _ if name in _schema.TENSORS:
+                block = self._entries[node["entry"]]
+                values = view_of(block, **node["view"]) if "view" in node else block
+                tensor = _C.as_subclass(_schema.TENSORS[name], values)
+                tensor.requires_grad = node.get("requires_grad", False)
+                return tensor
+            case _ if name in _schema.SEQUENCES:
+                return _schema.SEQUENCES[name](self._all(node["items"]))
+            case _ if name in _schema.SETS:
+                return _schema.SETS[name](map(checked_key, self._all(node["items"])))
+            case _ if name in _schema.MAPPINGS:
+                keys = map(checked_key, self._all(node["keys"]))
+                items = dict(zip(keys, self._all(node["values"]), strict=True))
+                factory = [_schema.FACTORIES[node["factory"]]] if name == "default_dict" else []
+                return _schema.MAPPINGS[name](*factory, items)
+            case _ if name in _schema.BYTES:
+                return _schema.BYTES[name](self._taken(node).data)
+            case "numpy_array" | "numpy_scalar":
+                dtype, shape = checked_numpy_dtype(node["dtype"]), checked_shape(node["shape"])
+                array = self._taken(node).view(dtype).reshape(shape)
+                return array if name == "numpy_array" else array[()]
+            case "namespace":
+                return argparse.Namespace()
+            case "int":
+                return int(node["value"], 16)
+            case "float":
+                return float(node["value"])
+            case "complex":
+                return complex(*self._all(node["items"]))
+            case "range":
+                return checked_range(*self._all(node["items"]))
+            case "dtype":
+                return dtypes.by_name(node["value"])
+            case "device":
+                return get_default_device()
+            case "path":
+                return pathlib.Path(node["value"])
+            case "generator":
+                return Generator().set_state(self.value(node["state"]))
+        raise ValueError(f"there is no node type {name!r}")
+
+    def _all(self, references: list[object]) -> list[Any]:
+        return [self.value(reference) for reference in references]
+
+    def _taken(self, node: dict[str, Any]) -> np.typing.NDArray[np.uint8]:
+        """An entry's bytes, once only: a file cannot have them copied over and over."""
+        return bytes_of(self._entries.pop(node["entry"]))

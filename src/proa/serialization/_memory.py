@@ -1,0 +1,177 @@
+"""Tensors as views of blocks of memory, which is how both formats keep shared tensors shared."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proa import _C
+from proa._C import Tensor
+from proa._errors import DTypeError
+from proa.rules.dtypes import DType, bfloat16, bool_
+from proa.serialization._errors import damaged, truncated
+from proa.serialization._limits import MAX_DIMS, checked_counts, checked_shape
+
+Bytes = NDArray[np.uint8]
+# Is shown each block that has been read, with the device that it was saved from.
+Placer = Callable[[Tensor, str], None]
+
+_CHUNK_BYTES = 1 << 22
+
+# In a DLTensor, the type code follows a pointer and three int32s.
+_DLPACK_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
+_DLPACK_BFLOAT = 4
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@dataclass(eq=False)
+class Block:
+    """Consecutive elements, to be written once."""
+
+    dtype: DType
+    data: Bytes
+
+    @property
+    def count(self) -> int:
+        return self.data.size // self.dtype.itemsize
+
+
+@dataclass
+class View:
+    """Where a tensor lies in its block, counted in elements."""
+
+    block: Block
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def is_whole_block(self) -> bool:
+        return math.prod(self.shape) == self.block.count and _is_dense(self.shape, self.strides)
+
+
+def values_of(tensor: Tensor) -> Tensor:
+    """A plain tensor without history on the same memory."""
+    if tensor.ndim > MAX_DIMS:
+        raise ValueError(f"save: a tensor has {tensor.ndim} dimensions; the limit is {MAX_DIMS}")
+    return _C.as_subclass(Tensor, _C.with_values(tensor, "save()"))
+
+
+def lay_out(tensors: Sequence[Tensor]) -> list[View]:
+    """A view for each tensor. Those whose memory overlaps get one block."""
+    views: dict[int, View] = {}
+    for group in _overlapping(tensors):
+        members = [tensors[index] for index in group]
+        first = members[0]
+        if any(member.dtype is not first.dtype for member in members):
+            names = sorted({member.dtype.name for member in members})
+            raise DTypeError(f"save: tensors of {' and '.join(names)} share memory; clone one")
+        if len(members) == 1 and _extent(first.shape, first._strides) > first.numel():
+            members = [first := first.contiguous()]  # nothing else needs the gaps
+        size = max(map(_end, members)) - first.data_ptr()
+        block = Block(first.dtype, _bytes_from(members, size))
+        for index, member in zip(group, members, strict=True):
+            offset = (member.data_ptr() - first.data_ptr()) // first.dtype.itemsize
+            views[index] = View(block, offset, tuple(member.shape), member._strides)
+    return [views[index] for index in range(len(tensors))]
+
+
+def read_block(stream: IO[bytes], dtype: DType, shape: Sequence[int]) -> Tensor:
+    """The caller has checked that the file is large enough."""
+    block = _C.empty(shape, dtype)
+    data = bytes_of(block)
+    read_into(stream, data)
+    if dtype is bool_ and data.max(initial=0) > 1:
+        raise damaged("a bool is neither 0 nor 1")
+    return block
+
+
+def read_into(stream: IO[bytes], data: Bytes) -> None:
+    done = 0
+    while done < data.size:
+        chunk = stream.read(min(data.size - done, _CHUNK_BYTES))
+        if not chunk:
+            raise truncated(f"a tensor has {done} of its {data.size} bytes")
+        data[done : done + len(chunk)] = np.frombuffer(chunk, np.uint8)
+        done += len(chunk)
+
+
+def bytes_of(block: Tensor) -> Bytes:
+    """The memory of a contiguous tensor."""
+    return _bytes_from([block], block.numel() * block.dtype.itemsize)
+
+
+def view_of(block: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
+    """A leaf on the memory of a contiguous tensor, laid out as a file says."""
+    checked_counts([offset])
+    shape, strides = checked_shape(shape), checked_counts(strides)
+    extent = _extent(shape, strides)
+    if extent == 0:
+        return _C.empty(shape, block.dtype)
+    if offset + extent > block.numel():
+        raise damaged(f"a tensor reaches element {offset + extent} of a block of {block.numel()}")
+    # The view ops keep one count of writes for the whole block, but cannot give every layout.
+    order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
+    sorted_shape = [shape[dim] for dim in order]
+    if _is_dense(sorted_shape, [strides[dim] for dim in order]):
+        dense = block.view(-1).narrow(0, offset, extent).view(sorted_shape)
+        return _C.as_subclass(Tensor, dense.permute([order.index(d) for d in range(len(order))]))
+    return _strided(block, offset, shape, strides)
+
+
+def _strided(block: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
+    size = block.dtype.itemsize
+    name = "uint16" if block.dtype is bfloat16 else block.dtype.name
+    steps = [stride * size for stride in strides]
+    capsule = np.ndarray(shape, name, bytes_of(block), offset * size, steps).__dlpack__()
+    if block.dtype is bfloat16:  # which NumPy lacks
+        address = _capsule_pointer(capsule, b"dltensor") + _DLPACK_CODE_OFFSET
+        ctypes.c_uint8.from_address(address).value = _DLPACK_BFLOAT
+    return _C.from_dlpack(capsule)
+
+
+def _overlapping(tensors: Sequence[Tensor]) -> list[list[int]]:
+    """The tensors' indices in groups, each ordered by address."""
+    groups: list[list[int]] = []
+    reach = 0
+    filled = (index for index, tensor in enumerate(tensors) if tensor.numel())
+    for index in sorted(filled, key=lambda index: tensors[index].data_ptr()):
+        if tensors[index].data_ptr() >= reach:
+            groups.append([])
+        groups[-1].append(index)
+        reach = max(reach, _end(tensors[index]))
+    return groups + [[index] for index, tensor in enumerate(tensors) if not tensor.numel()]
+
+
+def _bytes_from(owners: Sequence[Tensor], size: int) -> Bytes:
+    """Memory from the first owner's start. The array keeps the owners alive."""
+    if size == 0:
+        return np.empty(0, np.uint8)
+    address = owners[0].data_ptr()
+    interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, False)}
+    return np.asarray(SimpleNamespace(owners=owners, __array_interface__=interface))
+
+
+def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The elements from the first to the last, gaps included."""
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return last + 1 if all(shape) else 0
+
+
+def _end(tensor: Tensor) -> int:
+    return tensor.data_ptr() + _extent(tensor.shape, tensor._strides) * tensor.dtype.itemsize
+
+
+def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return 0 in shape or all(
+        size == 1 or strides[dim] == math.prod(shape[dim + 1 :]) for dim, size in enumerate(shape)
+    )

@@ -1,0 +1,5 @@
+"""Tools around training."""
+
+from proa.utils import data
+
+__all__ = ["data"]
