@@ -231,6 +231,23 @@ def test_results_that_are_views_share_memory(compiled):
     assert same is x and x.tolist() == [[0, 0], [1, 1]] and fresh.tolist() == [[2, 2], [1, 1]]
 
 
+def test_a_0d_index_gives_a_view(compiled):
+    @compiled
+    def add(x, i):
+        row = x[i]
+        x[i] += 1
+        return row, row * 10
+
+    x = proa.zeros(2, 2)
+    for i in (0, -1):
+        row, scaled = add(x, proa.tensor(i))
+        row[i] = 5
+        assert scaled.tolist() == [10, 10]
+    assert x.tolist() == [[5, 1], [1, 5]] and len(add.programs) == 1
+    with pytest.raises(IndexError, match="2"):
+        compiled(lambda x, i: x.__setitem__(i, 0))(x, proa.tensor(2))
+
+
 def test_rebinding_data(compiled):
     w = leaf(1.0)
     before = w.detach()

@@ -191,7 +191,7 @@ def test_functional_call_ties_and_checks():
         (lambda x: func.vmap(proa.add)(x, x[:1]), r"one size, but have \[2, 1\]"),
         (lambda x: func.vmap(proa.sin, 2)(x), "in_dims has 2"),
         (lambda x: func.vmap(proa.add, (0,))(x, x), "does not match"),
-        (lambda x: func.vmap(proa.add)(x, 1), "int has no dim 0"),
+        (lambda x: func.vmap(proa.add)(x, 1), "int has no dim"),
         (lambda x: func.vmap(proa.sin, None)(x), "no tensor to map over"),
         (lambda x: func.vmap(proa.sin, out_dims=None)(x), "differs between examples"),
         (lambda x: func.vmap(lambda row: row.sum().item())(x), r"item\(\) needs"),
@@ -200,3 +200,21 @@ def test_functional_call_ties_and_checks():
 def test_misuse_is_explained(call, message):
     with pytest.raises((TypeError, ValueError, IndexError, RuntimeError), match=message):
         call(proa.ones(2, 3))
+
+
+def test_functional_call_inside_compile(compiled):
+    layer = proa.nn.Linear(1, 1)
+    call = compiled(lambda w, x: proa.func.functional_call(layer, {"weight": w, "bias": w[0]}, x))
+    assert [call(proa.full((1, 1), w), proa.ones(1)).item() for w in (1.0, 2.0)] == [2, 4]
+
+
+def test_a_mapped_vjp_refuses_a_function_that_would_run_differently():
+    x, factor = proa.ones(2), proa.ones(())
+    _, scaled = proa.func.vjp(lambda x: x * (factor + 0), x)
+    _, dropped = proa.func.vjp(proa.nn.functional.dropout, x)
+    assert proa.func.vmap(scaled)(proa.eye(2))[0].equal(proa.eye(2))
+    assert not scaled(proa.ones(2, requires_grad=True), create_graph=False)[0].requires_grad
+    factor += 1
+    for pull_back in (scaled, dropped):
+        with pytest.raises(proa.jit.CaptureError, match="a second time"):
+            proa.func.vmap(pull_back, randomness="same")(proa.eye(2))

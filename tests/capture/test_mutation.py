@@ -10,6 +10,7 @@ VIEWS = [
     lambda x: x[0] if x.ndim else x,
     lambda x: x[..., 1::2] if x.ndim and x.shape[-1] > 1 else x,
     lambda x: x.transpose(0, -1),
+    lambda x: x[..., proa.tensor(-1)] if x.ndim else x,
     lambda x: x.unsqueeze(0),
     lambda x: x.reshape(-1),
     lambda x: x.contiguous(),

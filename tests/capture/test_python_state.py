@@ -1,9 +1,19 @@
 """Python values that a capture read never go stale, and Python effects are never dropped."""
 
 import argparse
+import collections
+import copy
+import dataclasses
+import functools
 import itertools
+import logging
+import operator
+import pickle
 import random
+import sys
 import time
+import types
+import weakref
 
 import numpy as np
 import pytest
@@ -53,6 +63,169 @@ def test_cells_items_and_attributes_are_seen():
     for expected, change in enumerate(changes, 2):
         change()
         assert total().item() == expected
+
+
+@dataclasses.dataclass
+class Config:
+    k: float = 1.0
+
+
+def indirect_reads():
+    """Each gives a function that reads the number 1, and a function that sets that number."""
+
+    def setter(owner):
+        return functools.partial(setattr, owner, "k")
+
+    def another_compiled_function():
+        config = Config()
+        inner = compiled(lambda: config.k)
+        return lambda: inner(), setter(config)
+
+    def a_compiled_modules_class():
+        cls = type("Net", (nn.Module,), {"k": 1.0, "forward": lambda self: self.k})
+        inner = compiled(cls())
+        return lambda: inner(), setter(cls)
+
+    def an_attribute_of(owner):
+        owner.k = 1.0
+        return lambda: owner.k, setter(owner)
+
+    def through(wrap, read, owner):
+        wrapped = wrap(owner)
+        change = functools.partial(operator.setitem, owner, "k")
+        return lambda: read(wrapped), setter(owner) if isinstance(owner, Config) else change
+
+    def a_local_import():
+        def read():
+            from settings_of_a_test import k
+
+            return k
+
+        module = sys.modules["settings_of_a_test"] = types.ModuleType("settings_of_a_test")
+        return read, an_attribute_of(module)[1]
+
+    def a_key():
+        layer = nn.LeakyReLU(1.0)
+        table = {layer: None}
+        change = functools.partial(setattr, layer, "negative_slope")
+        return lambda: sum(-key(-proa.ones(())) for key in table), change
+
+    def only_a_shape():
+        tensor = proa.ones(1)
+        return lambda: len(tensor), lambda k: setattr(tensor, "data", proa.ones(int(k)))
+
+    def an_equal_list_that_then_changes():
+        holder = argparse.Namespace(items=[1.0])
+
+        def change(k):
+            holder.items = [1.0]
+            function()
+            holder.items[0] = k
+
+        function = compiled(lambda: holder.items[0])
+        return function, change
+
+    def same(owner):
+        return owner
+
+    yield from (another_compiled_function, a_compiled_modules_class, a_local_import, a_key)
+    yield from (only_a_shape, an_equal_list_that_then_changes)
+    yield lambda: an_attribute_of(lambda: None)
+    yield lambda: an_attribute_of(nn.Parameter(proa.ones(1)))
+    yield lambda: an_attribute_of(proa.optim.SGD([nn.Parameter(proa.ones(1))]))
+    yield lambda: through(same, lambda table: table["k"], collections.UserDict(k=1.0))
+    yield lambda: through(types.MappingProxyType, lambda table: table["k"], {"k": 1.0})
+    yield lambda: through(dict.values, sum, {"k": 1.0})
+    yield lambda: through(same, lambda config: sum(dataclasses.astuple(config)), Config())
+    yield lambda: through(same, operator.attrgetter("k"), Config())
+    yield lambda: through(same, lambda config: getattr(config, "k", 0), Config())
+    yield lambda: through(same, lambda config: getattr(config, "K".lower()), Config())
+    yield lambda: through(lambda x: [x], lambda items: getattr(items[0], "K".lower()), Config())
+    yield lambda: through(weakref.ref, lambda reference: reference().k, Config())
+
+
+@pytest.mark.parametrize("make", list(indirect_reads()))
+def test_a_value_that_is_read_indirectly_is_seen(make):
+    read, change = make()
+    function = read if hasattr(read, "programs") else compiled(lambda: read())
+    assert float(function()) == 1
+    change(2.0)
+    assert float(function()) == 2
+
+
+def test_new_tensors_in_old_places_cost_no_capture():
+    data = argparse.Namespace()
+    total = compiled(lambda: data.x + data.pair[0] + sum(data.table.values()))
+    for n in map(float, range(4)):
+        data.x, data.pair = proa.tensor(n), (proa.tensor(10 * n), "label")
+        data.table = {"a": proa.tensor(100 * n)}
+        assert total().item() == 111 * n
+    assert len(total.programs) == 1
+    data.table = {"a": proa.tensor(100.0), "b": proa.tensor(100.0)}
+    assert total().item() == 233
+    data.x = proa.zeros(2)
+    assert total().tolist() == [230, 230]
+
+
+def test_a_tensor_that_is_replaced_in_only_one_of_its_places():
+    old = proa.ones(())
+    cached = functools.cache([old].pop)
+    cached()
+    for other in (lambda: old, lambda kept=old: kept, cached):
+        data = argparse.Namespace(x=old)
+        total = compiled(functools.partial(lambda data, other: data.x + other(), data, other))
+        assert total().item() == 2
+        data.x = proa.tensor(5.0)
+        assert total().item() == 6
+
+
+def test_train_and_eval_inside_take_effect():
+    model = nn.Sequential(nn.Dropout(1.0))
+    train, evaluate = compiled(lambda x: model.train()(x)), compiled(lambda x: model.eval()(x))
+    for _ in range(3):
+        assert train(proa.ones(())).item() == 0 and model[0].training
+        assert evaluate(proa.ones(())).item() == 1 and not model[0].training
+    assert len(train.programs) == 2 and len(evaluate.programs) == 1
+
+
+def test_lookups_keys_and_logging_cost_no_capture():
+    class Net(nn.Module):
+        def forward(self, x):
+            return getattr(self, f"layer{len(x)}")(x.to(next(self.parameters()).dtype))
+
+    def run(trainer, x):
+        logging.getLogger("quiet").debug("running")
+        return {"loss": trainer.net(x) * getattr(trainer, "scale", 1)}
+
+    trainer, run = argparse.Namespace(net=Net(), loss=None), compiled(run)
+    trainer.net.layer1 = nn.Linear(1, 1)
+    for _ in range(3):
+        trainer.loss = run(trainer, proa.ones(1))["loss"].item() + random.random()
+    assert len(run.programs) == 1
+
+
+class Doubler(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Linear(1, 1, bias=False))
+        self.factor, self.twice = 1, compiled(self._twice)
+
+    def train(self, mode=True):
+        self.factor = 1 if mode else 3
+        return super().train(mode)
+
+    def _twice(self, x):
+        return 2 * self(x) * self.factor
+
+
+def test_copies_capture_afresh_and_a_compiled_module_keeps_its_methods():
+    model, x = compiled(Doubler()), proa.ones(1)
+    model[0].weight.data.fill_(1)
+    assert model.twice(x).item() == 2 and len(model) == 1 and isinstance(model, Doubler)
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        twin[0].weight.data.fill_(5)
+        assert twin.eval().twice(x).item() == 30
+        assert twin(x).item() == 5 and len(twin.programs) == 1
+    assert model.twice(x).item() == 2
 
 
 def test_a_modules_mode_layers_and_parameters_are_seen():
@@ -105,6 +278,7 @@ def count_globally(x):
 
 def uncapturable():
     log, counter, holder = [], itertools.count(), argparse.Namespace()
+    listed = enumerate([1, 2])
     numbers, generator, array = (n for n in range(9)), np.random.default_rng(), np.zeros(1)
 
     def item(x):
@@ -138,6 +312,19 @@ def uncapturable():
         for number in numbers:  # here
             return x * number
 
+    def looping(x):
+        for _, number in listed:  # here
+            return x * number
+
+    def swallowing_a_read(x):
+        try:
+            return x * float(x)  # here
+        except RuntimeError:
+            return x
+
+    def copying(x):
+        return copy.deepcopy(x)  # here
+
     def appending(x):
         log.append(x)  # here
 
@@ -169,6 +356,11 @@ def test_what_cannot_be_captured_names_its_line(function):
     with open(__file__, encoding="utf-8") as source:
         assert source.readlines()[line - 1].endswith("# here\n")
     assert (proa.ones(()) + 1).item() == 2, "the recorder is gone again"
+
+
+def test_a_grad_mode_that_is_left_changed_is_refused():
+    with proa.enable_grad(), pytest.raises(proa.jit.CaptureError, match="grad mode"):
+        compiled(lambda: proa.set_grad_enabled(False) and None)()
 
 
 def test_changed_arguments_and_opaque_results_are_refused():

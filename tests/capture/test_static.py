@@ -160,3 +160,15 @@ def test_misuse_is_explained(run):
             static.data("z", [-2])
         with pytest.raises(RuntimeError, match=r"item\(\) needs a tensor's values"):
             x.sum().item()
+
+
+def test_a_run_refuses_optimizer_state_that_was_replaced():
+    weight, program = proa.nn.Parameter(proa.ones(())), static.Program()
+    optimizer = proa.optim.Adam([weight])
+    with static.program_guard(program):
+        weight.square().backward()
+        optimizer.step()
+    static.Executor(("cpu",)).run(program)
+    optimizer.load_state_dict(optimizer.state_dict())
+    with pytest.raises(RuntimeError, match=r"replaced.*test_static.py"):
+        static.Executor(("cpu",)).run(program)

@@ -63,11 +63,13 @@ def test_only_the_last_of_two_assigned_values_gets_a_gradient():
     assert target.tolist() == [3, 2] and values.grad.tolist() == [0, 1, 1]
 
 
-def test_a_recorded_write_through_a_0d_index_is_refused_rather_than_lost():
-    with static.program_guard(static.Program()):
-        x, row = static.data("x", [2, 2]) * 1, static.data("row", [], proa.int64)
-        with pytest.raises(RuntimeError, match="cannot be captured"):
-            x[row][0] = 5
+def test_a_recorded_0d_index_gives_a_view():
+    program = static.Program()
+    with static.program_guard(program):
+        x, row = static.data("x", [None, 2]) * 1, static.data("row", [], proa.int64)
+        x[row][0] = 5
+    (found,) = static.Executor(("cpu",)).run(program, {"x": proa.zeros(2, 2), "row": -1}, [x])
+    assert found.tolist() == [[0, 0], [5, 0]]
 
 
 def test_printing_records_nothing():

@@ -11,12 +11,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from proa import ir
 from proa._capture.source import CaptureError
 from proa.ir import OPS, BaseDescriptor, Shape, Value, ops
 from proa.ir import descriptors as described
+from proa.rules.dtypes import bool_, int64
 
 Strides = tuple[int, ...]
 
@@ -30,6 +31,29 @@ class Memory:
     on_write: Callable[[bool], None] | None = None  # told whether the write has a history
 
 
+class Pick(NamedTuple):
+    """The view `select`, at a position that is known only when the program runs."""
+
+    dim: int
+    position: Value  # 0-d, and counted from the start
+
+    def taken(self, source: Value) -> Value:
+        before, after = source.shape[: self.dim], source.shape[self.dim + 1 :]
+        index = ops.expand(self.position, (*before, 1, *after))
+        return ops.reshape(ops.gather(source, self.dim, index), (*before, *after))
+
+    def put(self, target: Value, value: Value) -> Value:
+        size, after = target.shape[self.dim], target.ndim - self.dim - 1
+        # Scattered, not compared, so that a position out of range is an error.
+        none, one = ops.full((size,), 0, int64), ops.full((1,), 1, int64)
+        hits = ops.scatter_add(none, 0, ops.reshape(self.position, (1,)), one)
+        mask = ops.reshape(ops.cast(hits, bool_), (size, *[1] * after))
+        return ops.where(mask, ops.unsqueeze(value, self.dim), target)
+
+
+View = BaseDescriptor | Pick
+
+
 class Alias:
     """One tensor's place in the tree."""
 
@@ -38,7 +62,7 @@ class Alias:
         value: Value,
         strides: Strides | None = None,
         parent: Alias | None = None,
-        view: BaseDescriptor | None = None,
+        view: View | None = None,
         tracked: bool = False,
     ) -> None:
         self.strides = _sample(ir.contiguous_strides(value.shape)) if strides is None else strides
@@ -74,8 +98,7 @@ class Alias:
             stale.append(alias)
         for alias in reversed(stale):
             assert alias.parent and alias.view
-            (value,) = ir.make((alias.parent._value,), alias.view)
-            alias._hold(value, alias.tracked)
+            alias._hold(_taken(alias.parent._value, alias.view), alias.tracked)
         return self._value
 
     def set_history(self, value: Value, origin: Value) -> None:
@@ -119,13 +142,14 @@ class Alias:
             stride == 0 and size > 1 for stride, size in zip(self.strides, sizes, strict=True)
         )
 
-    def viewed(self, view: BaseDescriptor, tracked: bool) -> Alias:
+    def viewed(self, view: View, tracked: bool) -> Alias:
         """The result of a primitive view op: a child, or a new root where eager mode would copy."""
         source = self.read()
-        tracked = tracked and view.op_type != "detach"
-        if not tracked and view.op_type != "detach":
+        if isinstance(view, described.DetachDescriptor):
+            tracked = False
+        elif not tracked:
             source = ops.detach(source)
-        (value,) = ir.make((source,), view)
+        value = _taken(source, view)
         strides = _strides_of(view, source, self.strides)
         if len(strides) != value.ndim:
             return Alias(value)
@@ -143,7 +167,13 @@ def primitive_views(view: BaseDescriptor, source: Value) -> list[BaseDescriptor]
     ]
 
 
-def _write_through(parent: Value, view: BaseDescriptor, value: Value) -> Value:
+def _taken(source: Value, view: View) -> Value:
+    return view.taken(source) if isinstance(view, Pick) else ir.make((source,), view)[0]
+
+
+def _write_through(parent: Value, view: View, value: Value) -> Value:
+    if isinstance(view, Pick):
+        return view.put(parent, value)
     repeats = math.prod(_sample(value.shape)) > math.prod(_sample(parent.shape))
     if repeats and isinstance(view, described.ExpandDescriptor):
         raise CaptureError.at("a write through a part of an expanded tensor cannot be captured")
@@ -156,7 +186,10 @@ def _sample(shape: Shape) -> Strides:
     return tuple([ir.evaluate(size, _SAMPLE_SIZES) for size in shape])
 
 
-def _strides_of(view: BaseDescriptor, source: Value, strides: Strides) -> Strides:
+def _strides_of(view: View, source: Value, strides: Strides) -> Strides:
+    if isinstance(view, Pick):
+        return strides[: view.dim] + strides[view.dim + 1 :]
+
     def sampled(argument: Any) -> Any:
         if isinstance(argument, Value):
             return Value(_sample(argument.shape), argument.dtype)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from proa._C import Tensor
 from proa._capture import gradients
-from proa._capture.aliases import Alias
+from proa._capture.aliases import Alias, Pick
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import Traced
@@ -25,13 +25,20 @@ class Place(NamedTuple):
     position: int
 
 
+class Selection(NamedTuple):
+    """The view `select`, at a position that the program computes."""
+
+    dim: int
+    position: Place
+
+
 @dataclass
 class Effects:
     """In the order in which they take place, after the program's own write-backs."""
 
     flags: list[tuple[Place, bool]] = field(default_factory=list)  # requires_grad
     copies: list[tuple[Place, Place]] = field(default_factory=list)  # writes with a history
-    views: list[tuple[Place, list[BaseDescriptor]]] = field(default_factory=list)
+    views: list[tuple[Place, list[BaseDescriptor | Selection]]] = field(default_factory=list)
     data: list[tuple[Place, Place]] = field(default_factory=list)
     grads: list[tuple[Place, Place | None]] = field(default_factory=list)
 
@@ -99,7 +106,11 @@ class Ending:
             self._roots[root] = self._output(root.read())
         if not links:
             return self._roots[root]
-        views = [link.view for link in reversed(links) if link.view]
+        views = [
+            Selection(view.dim, self._output(view.position)) if isinstance(view, Pick) else view
+            for link in reversed(links)
+            if (view := link.view)
+        ]
         if not all(link.tracked for link in links):
             views.append(described.DetachDescriptor())
         self.effects.views.append((self._roots[root], views))

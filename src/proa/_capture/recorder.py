@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from proa import _C
 from proa._C import Tensor
 from proa._capture import gradients
-from proa._capture.aliases import Alias, primitive_views
+from proa._capture.aliases import Alias, Pick, primitive_views
 from proa._capture.arguments import as_operand, converted
 from proa._capture.source import CaptureError, user_line
 from proa._capture.state import State
@@ -61,8 +61,18 @@ class ProgramRecorder:
         alias = source.alias
         for part in primitive_views(view, alias.read()):
             alias = alias.viewed(part, _C.is_grad_enabled())
-        is_view = alias.memory is source.alias.memory and info.name != "detach"
-        base = (arguments[0] if source.base is None else source.base) if is_view else None
+        return self._view_tensor(arguments[0], alias, has_base=info.name != "detach")
+
+    def record_select(self, tensor: Tensor, dim: int, position: Tensor) -> Tensor:
+        with self.state.operation("select"):
+            pick = Pick(dim, self._operand(position))
+            alias = self.state.traced(tensor).alias.viewed(pick, _C.is_grad_enabled())
+            return self._view_tensor(tensor, alias, has_base=True)
+
+    def _view_tensor(self, tensor: Tensor, alias: Alias, has_base: bool) -> Tensor:
+        source, base = self.state.traced(tensor), None
+        if has_base and alias.memory is source.alias.memory:
+            base = tensor if source.base is None else source.base
         return Traced(self, alias, base).as_tensor()
 
     def _copy(self, target: Tensor, source: object) -> Tensor:
@@ -196,7 +206,8 @@ class ProgramRecorder:
             )
 
     def refuse(self, cause: str) -> NoReturn:
-        raise CaptureError.at(cause)
+        self.state.refusal = CaptureError.at(cause)
+        raise self.state.refusal
 
     def import_data(self, tensor: Tensor, shared: bool) -> Tensor:
         with self.state.operation("tensor"):

@@ -8,10 +8,10 @@ from typing import Any
 from proa import _C, _C_ops
 from proa._C import Tensor
 from proa._capture.boundary import Backends, DifferentiableProgram, Node
-from proa._capture.ending import Effects, Ending, Place
+from proa._capture.ending import Ending, Place, Selection
 from proa._capture.gradients import outside_history_error
 from proa._capture.state import State
-from proa.ir import Program
+from proa.ir import BaseDescriptor, Program
 
 
 class Replay:
@@ -36,8 +36,22 @@ class Replay:
         self._numbers = [(slot, read) for slot in slots.numbers if (read := slots.finder(slot))]
         self._input_slots = [state.input_slots[value] for value in recorded.inputs]
         self._unrelated = list(state.unrelated.items())
-        self._effects = None if ending.effects == Effects() else ending.effects
-        self._returned = ending.returned
+        # A run keeps one table of tensors: the slots, then the outputs, then the views.
+        starts = {"slots": 0, "outputs": len(slots.tensors)}
+        starts["views"] = starts["outputs"] + len(recorded.outputs)
+
+        def at(place: Place) -> int:
+            return starts[place.table] + place.position
+
+        effects = ending.effects
+        self._flags = [(at(place), flag) for place, flag in effects.flags]
+        self._copies = [(at(target), at(source)) for target, source in effects.copies]
+        self._views = [
+            (at(source), [_viewer(view, at) for view in chain]) for source, chain in effects.views
+        ]
+        self._data = [(at(target), at(source)) for target, source in effects.data]
+        self._new_grads = [(at(target), grad and at(grad)) for target, grad in effects.grads]
+        self._returned = list(map(at, ending.returned))
         written = {external.slot for external in externals if external.written}
         # Which slots are written: only an overlap with one of those changes the program.
         self.written = bytes(slot in written for slot in range(len(slots.tensors)))
@@ -69,31 +83,33 @@ class Replay:
                 raise outside_history_error(where)
         inputs = [slots[slot] for slot in self._input_slots]
         node = self._node
-        saved = node.to_save(inputs, self._outdated) if node else []
-        tables = {"slots": slots, "outputs": self.program.network.execute(inputs), "views": []}
-
-        def at(place: Place) -> Any:
-            return tables[place.table][place.position]
-
-        if effects := self._effects:
-            for place, flag in effects.flags:
-                at(place).requires_grad = flag
+        saved = node.to_save(inputs, self._outdated) if node else ()
+        outputs = self.program.network.execute(inputs)
+        table = slots + outputs
+        for target, flag in self._flags:
+            table[target].requires_grad = flag
         if node:
-            node.attach(inputs, saved, tables["outputs"])
-        if effects:
-            _apply(effects, at, tables["views"])
-        return [tables[table][position] for table, position in self._returned]
+            node.attach(inputs, saved, outputs)
+        for target, source in self._copies:
+            _C_ops.copy_(table[target], table[source])
+        for source, chain in self._views:
+            tensor = table[source]
+            for view in chain:
+                tensor = view(tensor, table)
+            table.append(tensor)
+        for target, source in self._data:
+            table[target].data = table[source]
+        for target, grad in self._new_grads:
+            table[target].grad = None if grad is None else table[grad]
+        return [table[position] for position in self._returned]
 
 
-def _apply(effects: Effects, at: Callable[[Place], Any], views: list[Any]) -> None:
-    for target, source in effects.copies:
-        _C_ops.copy_(at(target), at(source))
-    for source, chain in effects.views:
-        tensor = at(source)
-        for view in chain:
-            tensor = getattr(_C_ops, view.op_type)(tensor, *view.values())
-        views.append(tensor)
-    for target, source in effects.data:
-        at(target).data = at(source)
-    for target, grad in effects.grads:
-        at(target).grad = None if grad is None else at(grad)
+def _viewer(
+    view: BaseDescriptor | Selection, at: Callable[[Place], int]
+) -> Callable[[Tensor, list[Any]], Any]:
+    """A function that takes `view` of a tensor, given the run's table."""
+    if isinstance(view, Selection):
+        dim, position = view.dim, at(view.position)
+        return lambda tensor, table: _C_ops.select(tensor, dim, table[position].item())
+    op, arguments = getattr(_C_ops, view.op_type), view.values()
+    return lambda tensor, _: op(tensor, *arguments)

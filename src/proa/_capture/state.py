@@ -58,6 +58,7 @@ class State:
         # (a, b) of slots: an inner gradient by b is whole only while a's history does not reach b.
         self.unrelated: dict[tuple[int, int], SourceLine | None] = {}
         self.is_closed = False
+        self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()
 
     @contextmanager
@@ -72,6 +73,9 @@ class State:
         try:
             with recording(self.outer), self.builder:
                 yield
+        except CaptureError as error:
+            self.refusal = error
+            raise
         except _ARGUMENT_ERRORS as error:
             if type(error) in _ARGUMENT_ERRORS:
                 error.args = (f"{name}: {error}",)
@@ -82,12 +86,20 @@ class State:
         with self.unwatched(), collector_paused():
             return self.rehearsal.dependencies(values, origins)
 
+    def check_not_refused(self) -> None:
+        """Code that caught a `CaptureError` went on along a path that eager mode would not take."""
+        if self.refusal:
+            raise self.refusal
+
     def traced(self, tensor: Tensor) -> Traced:
         traced: Traced | None = tensor._symbol
         if traced is None or (self.outer and traced.recorder is not self.recorder):
             return self._captured(tensor)
         if traced.recorder is not self.recorder:
-            raise CaptureError.at("a symbolic tensor of another program is used in this one")
+            raise CaptureError.at(
+                "a symbolic tensor of another program is used in this one; if it was kept from an"
+                " earlier trace, in a cache say, make it before the function is first called"
+            )
         return traced
 
     def new_tensor(self, value: Value) -> Tensor:
@@ -148,9 +160,7 @@ class State:
 
     def _captured(self, tensor: Tensor) -> Traced:
         # A slot of its own even if it is also an argument: another call may pass a different one.
-        slot = self.slots.captured.get(id(tensor))
-        if slot is None:
-            slot = self.slots.captured[id(tensor)] = self.slots.add(tensor)
+        slot = self.slots.of_captured(tensor)
         return self.external(tensor, slot, f"captured_{slot}")
 
     def _note_write(self, external: External, with_history: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import numbers
 from collections.abc import Hashable, Sequence
+from operator import is_
 from typing import Any, NamedTuple
 
 import optree
@@ -18,7 +19,8 @@ _NAMESPACE = "proa"
 _ORDERED = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
 _ORDERED.__enter__()
 
-_IMMUTABLE = (numbers.Number, str, bytes, type(None), DType, Size, range, enum.Enum)
+_PLAIN = (int, float, bool, str, type(None))  # their repr tells their type too
+_IMMUTABLE = (*_PLAIN, bytes, DType, Size, range, enum.Enum, numbers.Number)
 
 
 class _Identity:
@@ -36,6 +38,19 @@ class _Identity:
 
 def is_immutable(value: object) -> bool:
     return isinstance(value, _IMMUTABLE) or type(value).__name__ in ("device", "bool", "bool_")
+
+
+def same(a: Any, b: Any) -> bool:
+    """Numbers, text and sequences of them by value; everything else by identity."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, (tuple, list)):
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
+    if isinstance(a, (str, bytes)):
+        return bool(a == b)
+    return isinstance(a, numbers.Number) and repr(a) == repr(b)
 
 
 def _key(leaf: object) -> Hashable:
@@ -56,7 +71,25 @@ class Structure(NamedTuple):
         return self.tree.unflatten(leaves)
 
     def key(self) -> Hashable:
-        return self.tree, tuple(self.positions), *map(_key, self.leaves)
+        # None is no leaf of a tree, so here it can only mean a tensor.
+        return self.tree, *[leaf if leaf is None else _key(leaf) for leaf in self.leaves]
+
+
+def tensors_and_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Tensor], Hashable]:
+    """The tensors of a call, as `take_apart` orders them, and a key for all else about it."""
+    tensors: list[Tensor] = []
+    key: list[Hashable] = [len(args), *kwargs]
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Tensor):
+            tensors.append(value)
+            key.append(None)
+        elif type(value) in _PLAIN:
+            key.append(repr(value))
+        else:
+            inner, structure = take_apart(value)
+            tensors += inner
+            key.append(structure.key())
+    return tensors, tuple(key)
 
 
 def take_apart(nest: Any) -> tuple[list[Tensor], Structure]:

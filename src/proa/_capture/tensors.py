@@ -67,6 +67,11 @@ class Slots:
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
+    def of_captured(self, tensor: Tensor) -> int:
+        if id(tensor) not in self.captured:
+            self.captured[id(tensor)] = self.add(tensor)
+        return self.captured[id(tensor)]
+
     def finder(self, slot: int) -> Callable[[], Any] | None:
         """None for a slot that depends on the arguments."""
         if read := self.numbers.get(slot):

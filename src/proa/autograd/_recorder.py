@@ -20,6 +20,9 @@ class Recorder(Protocol):
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
         """`arguments` are in the rule's order, None for a default. `add_` is `add` in place."""
 
+    def record_select(self, tensor: Tensor, dim: int, position: Tensor) -> Tensor:
+        """The view that `select` gives, at a 0-d int64 position that counts from the start."""
+
     def record_grad(
         self,
         outputs: Sequence[Tensor],

@@ -42,6 +42,7 @@ class Batch:
         self._state = self._recorder.state
         with recording(self._recorder):
             yield
+        self._state.check_not_refused()
 
     def outside(self) -> Any:
         """While tracing, lets ops make a batch for `example_of`."""

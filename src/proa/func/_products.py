@@ -8,9 +8,13 @@ from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
+from proa._capture.recorder import ProgramRecorder
+from proa._capture.source import CaptureError
 from proa._capture.structure import Structure
 from proa._errors import ShapeError
+from proa.autograd._recorder import paused
 from proa.func._tape import ArgNums, Tape, of_chosen, tensors_of
+from proa.ir import OPS
 
 Function = Callable[..., Any]
 
@@ -58,13 +62,39 @@ def vjp(func: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
 
     tape, recorder = record(), _C.recorder_for(None)
 
-    def pull_back(cotangents: Any, retain_graph: bool = True) -> Any:
-        # A trace, such as vmap's, cannot reach into a tape from outside it, so it makes its own.
-        own = tape if _C.recorder_for(None) is recorder else record()
+    def pull_back(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
+        own = tape if _C.recorder_for(None) is recorder else _again(tape, record)
         seeds = _matching("vjp", "cotangents", cotangents, own.outputs, own.output_structure)
-        return own.input_structure.filled(own.pull_back(seeds, retain_graph))
+        grads = own.pull_back(seeds, retain_graph)
+        if create_graph is not None and not create_graph:
+            grads = list(map(_C_ops.detach, grads))
+        return own.input_structure.filled(grads)
 
     return (tape.output(), pull_back, *[tape.aux()] * has_aux)
+
+
+def _again(tape: Tape, record: Callable[[], Tape]) -> Tape:
+    """A trace, such as vmap's, cannot reach into a tape from outside it, so it makes its own."""
+    recorder = _C.recorder_for(None)
+    ops = recorder.state.program.ops if isinstance(recorder, ProgramRecorder) else []
+    start = len(ops)
+    own = record()
+    differs = any(OPS[op.type].kind == "random" for op in ops[start:])
+    with paused():
+        if not differs and not _C.recorder_for(tape.outputs):
+            differs = not all(map(_same_values, tape.outputs, record().outputs))
+    if differs:
+        raise CaptureError.at(
+            "vjp: inside vmap or compile, the function has to run a second time, but it draws"
+            " random numbers or no longer gives the same result; call vjp inside too, or use jacrev"
+        )
+    return own
+
+
+def _same_values(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
 
 
 def jvp(

@@ -69,7 +69,7 @@ def _dims(role: str, given: Any, structure: Structure) -> list[int | None]:
             raise TypeError(f"vmap: {role} must hold ints and None, but has {dim!r}")
         if dim is not None and position not in structure.positions:
             found = type(structure.leaves[position]).__name__
-            raise TypeError(f"vmap: a {found} has no dim {dim}; give it None in {role}")
+            raise TypeError(f"vmap: a value of type {found} has no dim; give it None in {role}")
     return [dims[position] for position in structure.positions]
 
 

@@ -96,9 +96,12 @@ def _locate(input: Tensor, key: Any) -> tuple[Tensor, _Picks]:
                 view = ops.slice(view, dim, 0 if start is None else start, end, step)
         elif item is None:
             view = ops.unsqueeze(view, dim)
-        elif isinstance(item, Tensor):
+        elif isinstance(item, Tensor) and (item.ndim or item.dtype is bool_):
             dim -= _width(item)
             picks.insert(0, (dim - view.ndim, item))  # counted from the end, which stays put
+        elif isinstance(item, Tensor):
+            dim -= 1
+            view = _select(view, dim, item)
         else:
             dim -= 1
             view = ops.select(view, dim, item)
@@ -146,9 +149,15 @@ def _as_index(item: Any) -> Any:
             raise IndexError(f"a {type(item).__name__} is not an index")
     if item.dtype not in (int64, int32, bool_):
         raise IndexError(f"an index must be int64, int32 or bool, but is {item.dtype.name}")
-    if item.ndim == 0 and item.dtype is not bool_ and not _C.recorder_for(item):
-        return item.item()
     return item
+
+
+def _select(view: Tensor, dim: int, index: Tensor) -> Tensor:
+    """A 0-d index counts as an int, and gives a view, even where its value is not known yet."""
+    if recorder := _C.recorder_for(index):
+        selected: Tensor = recorder.record_select(view, dim, _from_start(index, view.shape[dim]))
+        return selected
+    return ops.select(view, dim, index.item())
 
 
 def _trimmed(value: Tensor, ndim: int) -> Tensor:
@@ -186,10 +195,9 @@ class _Selection:
         sizes = tuple(view.shape)
         picked = [dim for dim, _ in picks]
         others = [dim for dim in range(view.ndim) if dim not in picked]
-        # Adjacent indices keep their place, and others go first. A 0-d one counts as an int.
-        proper = [dim for dim, index in picks if index.ndim] or picked[:1]
-        adjacent = not any(proper[0] < dim < proper[-1] for dim in others)
-        self.axis = sum(dim < proper[0] for dim in others) if adjacent else 0
+        # Adjacent indices keep their place, and others go first.
+        adjacent = not any(picked[0] < dim < picked[-1] for dim in others)
+        self.axis = picked[0] if adjacent else 0
         order = others[: self.axis] + picked + others[self.axis :]
         self.view = view if order == sorted(order) else ops.permute(view, order)
         self.index = _merged(sizes, picks)
@@ -201,11 +209,7 @@ class _Selection:
     def read(self) -> Tensor:
         source = ops.reshape(self.view, self.merged_shape)
         result = ops.gather(source, self.axis, along(self.index, self.merged_shape, self.axis))
-        if self.index.ndim > 0:
-            return result if self.index.ndim == 1 else ops.reshape(result, self.shape)
-        # Only a recorder gets here. Eagerly a 0-d index gives a view, so a write to this copy
-        # would be lost: it is made part of an expanded tensor, to which writes are refused.
-        return ops.select(ops.expand(ops.reshape(result, self.shape), (2, *self.shape)), 0, 0)
+        return result if self.index.ndim == 1 else ops.reshape(result, self.shape)
 
     def write(self, value: Tensor) -> None:
         """Where a position is given twice, the last value wins."""

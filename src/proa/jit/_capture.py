@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import is_
 from typing import Any
+
+import optree
 
 from proa import _C, _debug
 from proa._C import Tensor
@@ -43,26 +45,35 @@ class Capture:
             recorder.state.is_closed = True
         self.program = ending.program
         _debug.show(_debug.Level.PROGRAMS, f"program of {name}", lambda: self.program)
+        reachable, slots = watcher.reachable, recorder.state.slots
+        for tensor in reachable.tensors:  # the code may have read only its shape
+            if tensor._symbol is None:
+                slots.of_captured(tensor)
         self._replay = Replay(recorder.state, ending, self.program, backends, f"compiled {name}")
         self._returns_one_tensor = isinstance(result, Tensor)
+        self._switches = watcher.switches
+        self._captured = list(slots.captured.items())
         settings = [
-            Guard(read, value, "an optimizer's setting or state", where, rebuilds=True)
+            Guard(read, (), value, "an optimizer's setting or state", where, "copy")
             for read, value, where in recorder.settings
         ]
-        self._guards = Guards([*watcher.reachable.guards, *settings])
-        self._signature = _C.signature(
-            self._replay.gather(enumerate(tensors)), self._replay.written
-        )
+        held = [item for guard in settings for item in optree.tree_leaves(guard.expected)]
+        self._guards = Guards([*reachable.guards, *settings], [*reachable.pinned, *held])
+        self._signature = _C.signature(self.prepare(tensors), self._replay.written)
 
     def accept(self, tensors: Sequence[Tensor]) -> list[Any] | None:
         """What `run` takes, if the program does for these arguments what the function would."""
-        if not self._guards.hold():
+        now = self._guards.check()
+        if not isinstance(now, dict):
             return None
-        slots = self._replay.gather(enumerate(tensors))
+        given: Iterable[tuple[int, Tensor]] = enumerate(tensors)
+        if now:
+            given = [*given, *[(slot, now[old]) for old, slot in self._captured if old in now]]
+        slots = self._replay.gather(given)
         return slots if _C.signature(slots, self._replay.written) == self._signature else None
 
     def objection(self) -> str:
-        if guard := self._guards.broken():
+        if isinstance(guard := self._guards.check(), Guard):
             return f"`{guard.label}` changed" + (f" (read at {guard.where})" if guard.where else "")
         return "a tensor's shape, dtype, strides, requires_grad, grad or aliasing changed"
 
@@ -71,6 +82,8 @@ class Capture:
 
     def run(self, slots: list[Any]) -> Any:
         results = self._replay.run(slots)
+        for namespace, name, value in self._switches:
+            namespace[name] = value
         return results[0] if self._returns_one_tensor else self._structure.filled(results)
 
 
@@ -91,8 +104,12 @@ def _trace(
     arguments = args, kwargs = structure.filled(given)
     for value in (function, *structure.leaves):
         watcher.reachable.add(value, "an argument", where)
+    modes = _C.is_grad_enabled(), _C.get_default_dtype()
     with recording(recorder), watcher.watching():
         result = function(*args, **kwargs)
+    state.check_not_refused()
+    if modes != (_C.is_grad_enabled(), _C.get_default_dtype()):
+        raise CaptureError.at("the function leaves the grad mode or default dtype changed", where)
     after, changed = take_apart(arguments)
     if changed.key() != structure.key() or not all(map(is_, after, given)):
         raise CaptureError.at("the function changes a list or dict that it was passed", where)

@@ -2,60 +2,84 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable
+from functools import partial
 from operator import call, is_
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from proa._C import Tensor
+from proa._capture.structure import same
 from proa.ir import SourceLine
+
+# By the id of an object that a capture met, what stands in its place now.
+Replacements = dict[int, Any]
 
 
 class Guard(NamedTuple):
-    read: Callable[[], Any]
+    get: Callable[..., Any]
+    arguments: tuple[Any, ...]  # the first is the object that is looked into
     expected: Any
     label: str
     where: SourceLine | None
-    rebuilds: bool = False  # `read` makes a new object each time, so identity says nothing
+    # "place": `get` gives an object that is kept somewhere. "copy": it makes a new one each time.
+    # "fixed": it needs checking only if the object that is looked into has been replaced.
+    kind: Literal["place", "copy", "fixed"] = "place"
+
+    def read(self) -> Any:
+        return self.get(*self.arguments)
 
     def holds(self) -> bool:
         try:
-            return same(self.read(), self.expected)
-        except (LookupError, ValueError):  # the item, or the cell's content, is gone
+            return same(self.get(*self.arguments), self.expected)
+        except LookupError:
             return False
 
 
-def same(a: Any, b: Any) -> bool:
-    """Numbers, text and sequences of them by value; everything else by identity."""
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, tuple | list):
-        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(same, a, b)))
-    if isinstance(a, numbers.Number):
-        return repr(a) == repr(b)
-    return isinstance(a, str | bytes) and a == b
+def is_replaceable(value: object) -> bool:
+    """Whether guards cover all that code can learn from `value`, short of its identity."""
+    return type(value) in (list, dict, tuple) or isinstance(value, Tensor)
 
 
 class Guards:
-    def __init__(self, guards: Iterable[Guard]) -> None:
-        self._all = list(guards)
-        self._by_value = [guard for guard in self._all if guard.rebuilds]
-        self._reads = [guard.read for guard in self._all if not guard.rebuilds]
-        self._expected = [guard.expected for guard in self._all if not guard.rebuilds]
+    """A list, dict, tuple or tensor may give way to a like one, in all of its places at once."""
 
-    def hold(self) -> bool:
+    def __init__(self, guards: Iterable[Guard], pinned: Iterable[object] = ()) -> None:
+        """A container's guard comes before those of its items. `pinned` has unguarded places."""
+        self._all = [(x, x.kind != "copy" and is_replaceable(x.expected)) for x in guards]
+        self._pinned = {id(value): value for value in pinned}
+        self._copies = [guard for guard, _ in self._all if guard.kind == "copy"]
+        places = [guard for guard, _ in self._all if guard.kind == "place"]
+        self._reads = [partial(guard.get, *guard.arguments) for guard in places]
+        self._expected = [guard.expected for guard in places]
+
+    def check(self) -> Replacements | Guard:
+        """What has been replaced, or else the first guard that is broken."""
         try:
             # No Python frame is entered while nothing has changed.
             if all(map(is_, map(call, self._reads), self._expected)):
-                return all(map(Guard.holds, self._by_value))
-            current = list(map(call, self._reads))
-        except (LookupError, ValueError):
-            return False
-        if not all(map(same, current, self._expected)):
-            return False
-        self._expected = current  # equal, but other objects by now
-        return all(map(Guard.holds, self._by_value))
+                for guard in self._copies:
+                    if not guard.holds():
+                        return guard
+                return {}
+        except LookupError:
+            pass
+        return self._check_each()
 
-    def broken(self) -> Guard | None:
-        return next((guard for guard in self._all if not guard.holds()), None)
+    def _check_each(self) -> Replacements | Guard:
+        now = self._pinned.copy()
+        for guard, replaceable in self._all:
+            get, arguments, expected, _, _, _ = guard
+            if arguments and id(arguments[0]) in now:
+                arguments = (now[id(arguments[0])], *arguments[1:])
+            try:
+                found = get(*arguments)
+            except LookupError:
+                return guard
+            if replaceable:
+                if type(found) is not type(expected):
+                    return guard
+                if now.setdefault(id(expected), found) is not found:
+                    return guard
+            elif found is not expected and not same(found, expected):
+                return guard
+        return now

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import types
 import warnings
@@ -14,9 +15,10 @@ from typing import Any, overload
 from proa import _C, _debug
 from proa._C import Tensor
 from proa._capture.boundary import Backends
-from proa._capture.structure import take_apart
+from proa._capture.structure import take_apart, tensors_and_key
 from proa.ir import Program
 from proa.jit._capture import Capture
+from proa.jit._reachable import Wrapper
 from proa.nn import Module
 from proa.runtime._network import resolve_backends
 
@@ -24,7 +26,7 @@ _MOST_PROGRAMS = 64
 _WARN_AT = 16
 
 
-class CompiledFunction:
+class CompiledFunction(Wrapper):
     """What `proa.compile` makes of a function."""
 
     def __init__(self, function: Callable[..., Any], backends: Backends) -> None:
@@ -46,8 +48,7 @@ class CompiledFunction:
         tensors: Sequence[Tensor] = args
         layout: Hashable = len(args)
         if kwargs or not all(map(isinstance, args, repeat(Tensor))):
-            tensors, structure = take_apart((args, kwargs))
-            layout = structure.key()
+            tensors, layout = tensors_and_key(args, kwargs)
         if _C.recorder_for(tensors):
             # Inside another recording, this function becomes part of that program.
             return self._function(*args, **kwargs)
@@ -89,6 +90,16 @@ class CompiledFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A copy captures afresh. A decorated function is found by its name, as a plain one is."""
+        if isinstance(self._function, types.FunctionType):
+            owner: object = sys.modules.get(self._function.__module__)
+            for part in self._function.__qualname__.split("."):
+                owner = getattr(owner, part, None)
+            if owner is self:
+                return self._function.__qualname__
+        return CompiledFunction, (self._function, self._backends)
+
     def __repr__(self) -> str:
         return f"<compiled {self._name}>"
 
@@ -96,17 +107,15 @@ class CompiledFunction:
 _NEW_ARGUMENTS = "its arguments (or the grad mode or default dtype) differ from those before"
 
 
-class CompiledModule(Module):
-    """What `proa.compile` makes of a module. The two share their parameters, buffers and mode."""
+class CompiledModule(Wrapper, Module):
+    """What `proa.compile` makes of a module. The two share their parameters, buffers and mode.
+
+    It is of the module's class too, so it has the same methods.
+    """
 
     __slots__ = ("__wrapped__", "_compiled")
     __wrapped__: Module
     _compiled: CompiledFunction
-
-    def __init__(self, module: Module, backends: Backends) -> None:
-        object.__setattr__(self, "__dict__", vars(module))
-        object.__setattr__(self, "__wrapped__", module)
-        object.__setattr__(self, "_compiled", CompiledFunction(module, backends))
 
     @property
     def programs(self) -> list[Program]:
@@ -115,14 +124,26 @@ class CompiledModule(Module):
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
+    __call__ = forward
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CompiledModule, (self.__wrapped__, self._compiled._backends)
+        return _compiled_module, (self.__wrapped__, self._compiled._backends)
 
     def __repr__(self) -> str:
         return f"compiled {self.__wrapped__!r}"
+
+
+@functools.cache
+def _compiled_class(cls: type[Module]) -> type[CompiledModule]:
+    return type(cls.__name__, (CompiledModule, cls), {"__module__": __name__})
+
+
+def _compiled_module(module: Module, backends: Backends) -> CompiledModule:
+    compiled = object.__new__(_compiled_class(type(module)))  # type: ignore[arg-type]
+    object.__setattr__(compiled, "__dict__", vars(module))
+    object.__setattr__(compiled, "__wrapped__", module)
+    object.__setattr__(compiled, "_compiled", CompiledFunction(module, backends))
+    return compiled
 
 
 @overload
@@ -154,8 +175,8 @@ def to_static(
         return functools.partial(to_static, backends=backends, fullgraph=fullgraph)
     if not callable(function):
         raise TypeError(f"compile: expected a function or a Module, not {type(function).__name__}")
-    if isinstance(function, CompiledFunction | CompiledModule):
-        function = function.__wrapped__  # type: ignore[union-attr]
+    if isinstance(function, Wrapper):
+        function = function.__wrapped__
     if isinstance(function, Module):
-        return CompiledModule(function, resolved)
+        return _compiled_module(function, resolved)
     return CompiledFunction(function, resolved)

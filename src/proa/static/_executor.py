@@ -9,6 +9,7 @@ from proa._C import Tensor
 from proa._capture.boundary import Backends
 from proa._capture.ending import Ending
 from proa._capture.replay import Replay
+from proa._capture.structure import same
 from proa._exchange import to_numpy
 from proa.autograd._recorder import paused
 from proa.runtime._feeds import as_tensor
@@ -40,6 +41,7 @@ class Executor:
         feed = {} if feed is None else feed
         fetches = as_list(fetch_list)
         _check_arguments(program, feed, fetches)
+        _check_settings(program)
         slots = program._recorder.state.input_slots
         with paused():
             replay = self._compiled(program, frozenset(feed), fetches)
@@ -70,6 +72,15 @@ class Executor:
         if len(cache) > _MOST_COMPILED:
             del cache[next(iter(cache))]
         return replay
+
+
+def _check_settings(program: Program) -> None:
+    for read, value, where in program._recorder.settings:
+        if not same(read(), value):
+            raise RuntimeError(
+                f"run: an optimizer's parameters, state or switches were replaced since they were"
+                f" recorded at {where}; load its state first, or build the program again"
+            )
 
 
 def _check_arguments(program: Program, feed: Mapping[str, object], fetches: list[Tensor]) -> None:
