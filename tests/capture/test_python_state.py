@@ -179,6 +179,16 @@ def test_a_tensor_that_is_replaced_in_only_one_of_its_places():
         assert total().item() == 6
 
 
+@pytest.mark.parametrize("replaced", ["a", "b"])
+def test_two_places_of_one_list_that_part_ways(replaced):
+    shared = [proa.ones(())]
+    data = argparse.Namespace(a=shared, b=shared)
+    difference = compiled(lambda: data.a[0] - data.b[0])
+    assert difference().item() == 0
+    setattr(data, replaced, [proa.zeros(())])
+    assert difference().item() == (-1 if replaced == "a" else 1)
+
+
 def test_train_and_eval_inside_take_effect():
     model = nn.Sequential(nn.Dropout(1.0))
     train, evaluate = compiled(lambda x: model.train()(x)), compiled(lambda x: model.eval()(x))
