@@ -43,6 +43,7 @@ bench: $(VENV)/.has-bench build
 
 docs: build
 	cp build/ops.md docs/ops.md
+	$(BIN)/python -m proa.compat._coverage > docs/pytorch-coverage.md
 
 clean:
 	git clean -fdX -e '!/$(VENV)/' -- build src docs

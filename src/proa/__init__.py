@@ -46,6 +46,7 @@ float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
 
 if _typing.TYPE_CHECKING:
+    from proa import compat as compat
     from proa import func as func
     from proa import jit as jit
     from proa import nn as nn
@@ -73,7 +74,17 @@ else:
     ]
 
     # Loaded on first use, which keeps `import proa` quick.
-    _LAZY_PACKAGES = ("func", "jit", "nn", "optim", "runtime", "serialization", "static", "utils")
+    _LAZY_PACKAGES = (
+        "compat",
+        "func",
+        "jit",
+        "nn",
+        "optim",
+        "runtime",
+        "serialization",
+        "static",
+        "utils",
+    )
     _LAZY_NAMES = {
         "compile": ("jit", "to_static"),
         "load": ("serialization", "load"),

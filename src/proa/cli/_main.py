@@ -42,6 +42,19 @@ def _parser() -> argparse.ArgumentParser:
         "--plot", type=_new_file, default="burgers.png", metavar="PATH", help="the figure's file"
     )
     demo.set_defaults(run=_demo)
+
+    summary = "run a PyTorch script on Proa"
+    execute = commands.add_parser(
+        "exec",
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}: `import torch` gives Proa.",
+        usage="%(prog)s [-h] SCRIPT [ARGUMENT ...]",
+    )
+    # As one argument, since argparse would drop a `--` that follows the script.
+    execute.add_argument(
+        "command", nargs=argparse.PARSER, metavar="SCRIPT", help="the file, and its own arguments"
+    )
+    execute.set_defaults(run=_exec)
     return parser
 
 
@@ -49,6 +62,13 @@ def _demo(arguments: argparse.Namespace) -> int:
     from proa.cli._demo import run
 
     return run(arguments.seed, arguments.adam_steps, arguments.lbfgs_steps, arguments.plot)
+
+
+def _exec(arguments: argparse.Namespace) -> int:
+    from proa.cli._exec import run
+
+    script, *rest = arguments.command[arguments.command[0] == "--" :]
+    return run(script, rest)
 
 
 def _count(text: str) -> int:

@@ -1,0 +1,50 @@
+"""`proa exec`: runs a script as `python` would, with `torch` standing for Proa."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+
+import proa
+from proa.compat import _messages, install
+
+
+def run(script: str, arguments: Sequence[str]) -> int:
+    path = os.path.abspath(script)
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        print(f"proa exec: cannot read {script}: {error.strerror}", file=sys.stderr)
+        return 2
+    sys.argv = [script, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    try:
+        install()
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
+        return 2
+    threads = proa.get_num_threads()
+    print(
+        f"proa {proa.__version__}: running {script} on {proa.get_default_device()}, "
+        f"with {threads} thread{'s' * (threads != 1)}",
+        file=sys.stderr,
+    )
+
+    # Unlike runpy's, this module outlives the script's last line, for its threads and exit hooks.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    loader = SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __loader__=loader, __builtins__=builtins)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    except Exception as error:
+        _messages.explain(error)
+        from_script = error.__traceback__.tb_next if error.__traceback__ else None
+        sys.excepthook(type(error), error.with_traceback(from_script), from_script)
+        return 1
+    return 0

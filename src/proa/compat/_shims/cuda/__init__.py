@@ -1,0 +1,40 @@
+"""There is no CUDA device."""
+
+from proa.compat._shims._no_device import (
+    current_device,
+    device_count,
+    empty_cache,
+    is_available,
+    manual_seed,
+    memory_allocated,
+    set_device,
+    synchronize,
+)
+
+__all__ = [
+    "OutOfMemoryError",
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "set_device",
+    "synchronize",
+]
+
+is_initialized = is_available
+manual_seed_all = manual_seed
+max_memory_allocated = memory_allocated
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device's memory is full. The host's raises `MemoryError`."""
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return False

@@ -1,0 +1,5 @@
+"""Additions to `proa.nn`."""
+
+from proa.compat._shims.nn.parallel import DataParallel
+
+__all__ = ["DataParallel"]
