@@ -5,6 +5,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import gc
 import itertools
 import logging
 import operator
@@ -398,3 +399,14 @@ def test_equal_functions_of_two_modules_each_have_their_globals_guarded():
     assert both(proa.ones(())).item() == 4
     modules[1]["FACTOR"] = 5.0
     assert both(proa.ones(())).item() == 7
+
+
+def test_the_collectors_callbacks_are_not_the_functions_doing():
+    def clock(*_):
+        time.time()
+
+    gc.callbacks.append(clock)
+    try:
+        assert compiled(lambda x: sum([x] * 2000))(proa.ones(())).item() == 2000
+    finally:
+        gc.callbacks.remove(clock)

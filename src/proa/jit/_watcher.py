@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from proa._capture.source import PACKAGE, CaptureError, is_library_frame, is_proa, line_of
 from proa.ir import SourceLine
+from proa.ir._collector import collector_paused
 from proa.jit._bytecode import Mention, mentions
 from proa.jit._guards import Guard
 from proa.jit._reachable import Reachable
@@ -42,7 +43,9 @@ class Watcher:
         before = sys.getprofile()
         sys.setprofile(self._on_event)
         try:
-            yield
+            # A collection runs callbacks and finalizers that are no part of the function.
+            with collector_paused():
+                yield
         finally:
             # cProfile hands out itself, which is no callback.
             sys.setprofile(before if callable(before) else None)
