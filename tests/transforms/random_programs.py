@@ -1,5 +1,6 @@
 """Seeded random programs that differentiate a function of a batch of points up to four times."""
 
+import math
 import random
 
 import proa
@@ -7,6 +8,7 @@ from proa import ir
 from proa.ir import ops
 from tests.transforms.programs import grads
 
+BATCHES = [(1,), (3,), (5,), (24,), (50,), (97,), (211,), (7, 9), (1, 40), (3, 2, 11)]
 CURVES = [
     *(ops.tanh, ops.sin, ops.cos, ops.sigmoid, ops.silu, ops.gelu, ops.gelu_tanh, ops.softplus),
     *(ops.elu, ops.relu, ops.leaky_relu, ops.atan, ops.erf, ops.square, ops.abs, ops.neg),
@@ -25,7 +27,8 @@ class Generator:
         self.random = random.Random(seed)
         self.program = ir.Program()
         self.parameters = []
-        self.rows = self.random.choice([1, 2, 3, 5, 7])
+        self.batch = self.random.choice(BATCHES)
+        self.rows = math.prod(self.batch)
         with ir.Builder(self.program):
             self.program.outputs = self.step()
         ir.verify(self.program)
@@ -44,15 +47,18 @@ class Generator:
     def step(self):
         count, style = self.random.randint(1, 3), self.random.choice(["one", "columns", "vectors"])
         if style == "one":
-            self.points = [features := self.input(self.rows, count)]
+            self.points = [self.input(*self.batch, count)]
         else:
-            shape = (self.rows, 1) if style == "columns" else (self.rows,)
+            shape = (*self.batch, 1) if style == "columns" else self.batch
             self.points = [self.input(*shape) for _ in range(count)]
-            features = ops.cat([ops.reshape(x, (self.rows, 1)) for x in self.points], 1)
+        features = ops.cat([ops.reshape(x, (self.rows, -1)) for x in self.points], 1)
+        extra = 4 * self.chance(0.15)
+        if extra:
+            features = ops.cat([self.input(extra, count), features], 0)
         values = [features, self.dense(features)]
         for _ in range(self.random.randint(1, 4)):
             values.append(self.random.choice(CURVES)(self.layer(values)))
-        outputs = self.dense(values[-1], 2)
+        outputs = ops.slice(self.dense(values[-1], 2), 0, extra, extra + self.rows)
         terms = [(0, ops.select(outputs, 1, 0)), (0, ops.slice(outputs, 1, 1, 2))]
         for _ in range(self.random.randint(2, 5)):
             order, term = self.random.choice([t for t in terms[-3:] if t[0] < 4] or terms[:2])
@@ -69,7 +75,7 @@ class Generator:
 
     def dense(self, h, width=None):
         width = width or self.random.randint(1, 5)
-        if self.chance(0.7):
+        if self.chance(0.85):
             return ops.linear(h, self.parameter(width, h.shape[1]), self.parameter(width))
         weight = self.parameter(width, h.shape[1])
         return ops.transpose(ops.matmul(weight, ops.transpose(h, 0, 1)), 0, 1)
@@ -90,6 +96,8 @@ class Generator:
             lambda: ops.add(h, ops.logsumexp(other, (1,), True)),
             lambda: ops.mul(h, ops.detach(ops.slice(other, 1, 0, 1))),
             lambda: ops.sum(ops.matmul(ops.unsqueeze(h, 2), ops.unsqueeze(other, 1)), (2,)),
+            lambda: ops.mul(h, ops.prod(other, (1,), True)),
+            lambda: ops.sub(h, ops.amax(other, (1,), True)),
             lambda: ops.maximum(h, self.dense(other, width)),
             lambda: ops.slice_scatter(h, ops.slice(other, 1, 0, 1), 1, width - 1),
         ]
@@ -105,9 +113,7 @@ class Generator:
         else:
             weights = ops.cos(term) if self.chance(0.5) else self.parameter(*term.shape)
             found = grads(term, self.points, weights)
-        gradient = self.random.choice(found)
-        if gradient.ndim == 1:
-            return gradient
+        gradient = ops.reshape(self.random.choice(found), (self.rows, -1))
         return ops.select(gradient, 1, self.random.randrange(gradient.shape[1]))
 
     def scaled(self, term):

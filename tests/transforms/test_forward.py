@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import proa
-from proa import static
+from proa import runtime, static
 from proa.nn import functional as F
 from proa.transforms import decompose, simplify
 from proa.transforms._forward import choosing
+from tests.compiler.harness import regions
 from tests.transforms import programs
 from tests.transforms.programs import assert_close
 from tests.transforms.random_programs import random_program
@@ -226,7 +227,9 @@ def test_points_that_start_to_require_grad_inside():
         (lambda z: proa.tanh(z @ z.T @ z), "matmul mixes the rows"),
         (lambda z: proa.tanh(z + z.flip(0)), "mixes the rows"),
         (lambda z: proa.tanh(z.T.reshape(ROWS, WIDTH)), "mixes the rows"),
-        (lambda z: proa.tanh(z) - z.amax(1, True), "amax has no forward rule"),
+        (lambda z: proa.tanh(z - z.amax(0)), "mixes the rows"),
+        (lambda z: proa.tanh(proa.cat([z, z])[1 : ROWS + 1]), "mixes the rows"),
+        (lambda z: proa.tanh(z).cumsum(1), "linear_scan has no forward rule"),
     ],
 )
 def test_reverse_mode_stays_where_it_has_to(between, reason):
@@ -252,6 +255,7 @@ def test_a_gradient_by_a_value_in_between():
         (lambda x: proa.sqrt(F.relu(x[:, 1:] - 0.5)) + x, "reverse"),
         (lambda x: proa.sqrt((F.relu(x - 0.5) ** 2).sum(1, True)) + x, "reverse"),
         (proa.sqrt, "reverse"),
+        (lambda x: proa.sqrt(proa.sin(x)[:, 1:].sum(1, True)) + x, "reverse"),
         (lambda x: proa.cat([x[:, :1], proa.sqrt(x[:, 1:])], 1), "forward"),
     ],
 )
@@ -335,16 +339,18 @@ def test_a_first_gradient_by_several_columns_stays_in_reverse():
 
 
 def test_random_programs(full):
-    count, forward = 400 if full else 24, 0
+    count, both = 400 if full else 16, 0
     for seed in range(count):
         program = random_program(seed)
         inputs = programs.draw(program, seed)
         expected = programs.run_eagerly(program, *inputs)
-        backends = ("jit", "cpu") if seed % 8 == 1 else ("cpu",)
         with choosing() as choices:
-            assert_close(programs.run_compiled(program, *inputs, backends=backends), expected, 1e-9)
-        forward += any(choice.mode == "forward" for choice in choices)
+            net = runtime.load(program, ("jit", "cpu"))
+        assert_close(arrays(net.execute(list(map(proa.from_numpy, inputs)))), expected, 1e-9)
+        both += bool(regions(net)) and any(choice.mode == "forward" for choice in choices)
         if seed % 4 == 0:
+            assert_close(programs.run_compiled(program, *inputs), expected, 1e-9)
+        if seed % 8 == 1:
             with choosing("reverse"):
                 assert_close(programs.run(program, *inputs), expected, 1e-9)
-    assert forward >= count / 2
+    assert both >= count / 2

@@ -9,10 +9,13 @@ from proa.ir import ops
 from proa.transforms._forward import choosing
 from tests.transforms.programs import assert_agrees_with_eager, build, grad, grads
 
-SHAPES = [(3,), (3, 3), (3, 1), (1, 3), (3, 3, 3), (3, 1, 3), ()]
+
+def shapes_of(n):
+    """The first five are for points. A last axis of 3 holds coordinates; one of 5 may be a side."""
+    return [(n,), (n, n), (n, 1), (n, n, n), (n, 1, n), (1, n), (2 * n, n), ()]
 
 
-def random_op(rng, a, b):
+def random_op(rng, n, a, b):
     dim = rng.randrange(max(a.ndim, 1))
 
     def index(into):
@@ -25,11 +28,14 @@ def random_op(rng, a, b):
         lambda: rng.choice([ops.add, ops.mul, ops.matmul, ops.matmul])(*rng.sample([a, b], 2)),
         lambda: ops.sum(a, (dim,), rng.random() < 0.5),
         lambda: ops.unsqueeze(a, rng.randint(0, a.ndim)),
-        lambda: ops.expand(a, rng.choice(SHAPES)),
-        lambda: ops.reshape(a, rng.choice([(-1,), (3, -1), (-1, 3), (3, 3, -1)])),
+        lambda: ops.expand(a, rng.choice(shapes_of(n))),
+        lambda: ops.reshape(a, rng.choice([(-1,), (n, -1), (-1, n), (n, n, -1), (2, -1)])),
         lambda: ops.permute(a, tuple(rng.sample(range(a.ndim), a.ndim))),
-        lambda: ops.slice(a, dim, -rng.randint(1, 3), 9),
-        lambda: ops.cat([a, b], dim),
+        lambda: ops.slice(a, dim, *rng.choice([(-1, 99), (-n, 99), (0, n), (1, 99)])),
+        lambda: ops.cat(rng.sample([a, b], 2), dim),
+        lambda: ops.sin(ops.cat(rng.sample([a, ops.detach(a)], 2), dim)),
+        lambda: rng.choice([ops.prod, ops.amax])(a, (dim,), rng.random() < 0.5),
+        lambda: ops.extreme_along(a, dim, rng.random() < 0.5, True)[0],
         lambda: ops.slice_scatter(a, ops.slice(b, dim, 0, 1), dim, 1),
         lambda: ops.gather(a, dim, index(a)),
         lambda: ops.scatter_add(b, dim, index(b), a),
@@ -40,20 +46,21 @@ def random_op(rng, a, b):
 def test_random_rearrangements(full):
     count, forward = 3000 if full else 120, 0
     for seed in range(count):
-        rng = random.Random(seed)
+        rng, n = random.Random(seed), 5 if seed % 3 == 0 else 3
+        shapes = shapes_of(n)
 
-        def function(x, t, *constants, rng=rng):
+        def function(x, t, *constants, rng=rng, n=n):
             values = [t, ops.tanh(x) if rng.random() < 0.5 else x]
             while len(values) < 6:
                 with contextlib.suppress(proa.ShapeError, IndexError):
                     other = rng.choice(rng.choice([values, constants]))
-                    values.append(random_op(rng, values[-1], other))
+                    values.append(random_op(rng, n, values[-1], other))
             by = [rng.choice([x, x, x, t]) for _ in range(2)]
             first = grad(values[-1], by[0], ops.cos(values[-1]) if rng.random() < 0.5 else None)
             second = grad(first, by[1])
             return first, second, *grads(ops.square(second), constants)
 
-        program = build(function, rng.choice(SHAPES[:3]), rng.choice(SHAPES[:3]), *SHAPES)
+        program = build(function, rng.choice(shapes[:5]), rng.choice(shapes[:5]), *shapes)
         with choosing("forward") as choices:
             assert_agrees_with_eager(program)
         forward += choices[1].mode == "forward"

@@ -10,8 +10,9 @@ from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeAlias
 
 from proa import _debug
-from proa.ir import OPS, OpDesc, Program, Shape, SourceLine
+from proa.ir import OPS, OpDesc, Program, Shape, SourceLine, Value, ops
 from proa.transforms._forward._lifting import Lifter
+from proa.transforms._forward._rows import column_shape
 from proa.transforms._forward._streams import StreamEmitter, StreamPlan
 from proa.transforms._reverse import GradInputs
 from proa.transforms._rewriter import without_dead_code
@@ -20,6 +21,7 @@ from proa.transforms._tape import Tape, ancestors, carriers
 Mode: TypeAlias = Literal["forward", "reverse"]
 
 _MAX_COLUMNS = 32
+_SURELY_COLUMNS = 4  # a longer last axis may be a side of a grid
 _TYPICAL_SIZE = 1024  # stands in for a symbolic size
 _ELEMENTWISE_WORK = 4  # per element, in multiply-adds
 # Differentiating a gradient costs more than computing it: its products vary on both sides.
@@ -50,17 +52,25 @@ def forward_where_cheaper(program: Program) -> Program:
     """The program, which holds no `call`, with only the `grad` ops that reverse mode suits."""
     forced, choices = _watcher.get() or (None, [])
     grads = [op for op in program.ops if op.type == "grad"]
-    reasons = dict.fromkeys(grads, "forced") if forced == "reverse" else _unfit_targets(grads)
+    targets = {op: GradInputs.of(op).targets for op in grads}
+    columns = {t: _columns(t, _SURELY_COLUMNS) for listed in targets.values() for t in listed}
+    reasons = dict.fromkeys(grads, "forced") if forced == "reverse" else _unfit_targets(targets)
     result = program
     while chosen := dict.fromkeys(op for op in grads if op not in reasons):
         if len(chosen) == 1 and not forced:
             reasons.update(dict.fromkeys(chosen, "a single gradient is cheapest in reverse"))
             break
         # Lifting opens composites, so it starts afresh whenever an op drops out.
-        lifter = Lifter(program, chosen)
+        lifter = Lifter(program, chosen, columns)
         lifted = without_dead_code(lifter.run())
         if lifter.obstacles:
-            reasons.update(lifter.obstacles)
+            # What does not work as a grid of single numbers may yet work as rows of coordinates.
+            settled = {t for op in chosen if op not in lifter.obstacles for t in targets[op]}
+            unsettled = {t for op in lifter.obstacles for t in targets[op]} - settled
+            wider = {target: _columns(target, _MAX_COLUMNS) for target in unsettled}
+            if wider.items() <= columns.items():
+                reasons.update(lifter.obstacles)
+            columns.update(wider)
             continue
         plan = StreamPlan(lifted, lifter.rows)
         if not forced and (dearer := _dearer_forwards(program, list(chosen), lifter, plan)):
@@ -87,22 +97,24 @@ def _described(choices: list[Choice]) -> str:
     )
 
 
-def _unfit_targets(grads: list[OpDesc]) -> dict[OpDesc, str]:
+def _columns(points: Value, most: int) -> int:
+    """The coordinates of a point: the last axis if it is short, or else each element is a point."""
+    size = points.shape[-1] if ops.product(points.shape[:-1]) != 1 else 1
+    return size if isinstance(size, int) and 0 < size <= most else 1
+
+
+def _unfit_targets(targets: dict[OpDesc, list[Value]]) -> dict[OpDesc, str]:
     """The ops whose targets are not batches of points, and why not."""
-    targets = {op: GradInputs.of(op).targets for op in grads}
     upstream = ancestors([t for listed in targets.values() for t in listed], differentiably=True)
     feeding = {value for op in upstream for value in carriers(op)}
     reasons = {}
     for op, listed in targets.items():
-        columns = [target.shape[1] if target.ndim == 2 else 1 for target in listed]
-        if (
-            any(target.ndim not in (1, 2) for target in listed)
-            or len({target.shape[0] for target in listed}) != 1
-            or not all(isinstance(count, int) and count > 0 for count in columns)
-            or sum(columns) > _MAX_COLUMNS
-        ):
+        columns = [_columns(target, _MAX_COLUMNS) for target in listed]
+        counts = set(map(ops.product, map(column_shape, listed, columns)))
+        is_grid = len({target.shape for target in listed}) == 1
+        if not is_grid and (len(counts) != 1 or sum(columns) > _MAX_COLUMNS):
             reasons[op] = f"its targets are not one batch of at most {_MAX_COLUMNS} columns"
-        elif listed[0].shape[0] == 1:
+        elif counts == {1}:
             reasons[op] = "its targets have a single row"
         elif not feeding.isdisjoint(listed):
             reasons[op] = "a gradient is also taken by a value that is computed from its target"

@@ -6,7 +6,7 @@ of c * dy/dx_j. Sums of partials of one value are merged into one operator on th
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -22,7 +22,8 @@ from proa.transforms._forward._operators import (
     composed,
     single,
 )
-from proa.transforms._forward._rows import Rows
+from proa.transforms._forward._reductions import RESTATEMENTS
+from proa.transforms._forward._rows import Rows, column_shape
 from proa.transforms._reverse import GradInputs, pull_back
 from proa.transforms._rewriter import Rewriter, computation_key, emit_parts
 from proa.transforms._tape import ancestors
@@ -44,14 +45,16 @@ class Lifter(Rewriter):
     merging and bypassing the values that do.
     """
 
-    def __init__(self, old: Program, chosen: Collection[OpDesc]) -> None:
+    def __init__(
+        self, old: Program, chosen: Collection[OpDesc], columns: Mapping[Value, int]
+    ) -> None:
         super().__init__(old)
         self.rows = Rows()
         self.scalars: list[Value] = []
         self.obstacles: dict[OpDesc, str] = {}
         self.parts: dict[OpDesc, list[OpDesc]] = {}  # what each differentiated op has become
         self._chosen = chosen
-        self._points = {target for op in chosen for target in GradInputs.of(op).targets}
+        self._points = {t: columns[t] for op in chosen for t in GradInputs.of(op).targets}
         differentiated = [value for op in chosen for value in GradInputs.of(op).values]
         self._differentiated = ancestors(differentiated, differentiably=True)
         self._all_targets = {
@@ -71,7 +74,7 @@ class Lifter(Rewriter):
             if old in self._all_targets:
                 self._opaque.add(self.replacement(old))
             if old in self._points:
-                self.rows.add_points(self.replacement(old))
+                self.rows.add_points(self.replacement(old), self._points[old])
                 self._after_points.add(self.replacement(old))
 
     def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
@@ -111,6 +114,8 @@ class Lifter(Rewriter):
         return self._known[key]
 
     def _restated(self, op: OpDesc, is_varying: bool) -> tuple[Value, ...]:
+        if is_varying and op.type in RESTATEMENTS and (results := RESTATEMENTS[op.type](op)):
+            return results
         if op.type != "partial" and _needs_opening(op) and (is_varying or _is_view(op)):
             return emit_parts(op.inputs, op.descriptor, [output.type for output in op.outputs])
         if is_varying:
@@ -130,9 +135,10 @@ class Lifter(Rewriter):
         return [self._gradient(seeds, target) for target in targets]
 
     def _gradient(self, seeds: list[tuple[Value, Value]], points: Value) -> Value:
-        type_ = TensorType((points.shape[0], 1)[: points.ndim], points.dtype)
+        coordinates = self.rows.coordinates[points]
+        type_ = TensorType(column_shape(points, len(coordinates)), points.dtype)
         columns = []
-        for coordinate in self.rows.coordinates[points]:
+        for coordinate in coordinates:
             shares = [
                 as_tensor(
                     reshaped(self._share(value, cotangent, coordinate), type_.shape), type_[1]
@@ -148,7 +154,7 @@ class Lifter(Rewriter):
     def _joined(self, columns: list[Value]) -> Value:
         if len(columns) == 1:
             return columns[0]
-        joined = ops.cat(columns, 1)
+        joined = ops.cat(columns, -1)
         self._columns[joined] = columns
         self._after_points.add(joined)
         return joined
@@ -162,7 +168,7 @@ class Lifter(Rewriter):
             return coordinate in self.rows.of.get(value, ())
 
         def is_row_wise(value: Value) -> bool:
-            return self.rows.of[value][coordinate].axis is not None
+            return self.rows.of[value][coordinate].place is not None
 
         tail: list[OpDesc] = []
         active: set[Value] = set()
@@ -182,17 +188,23 @@ class Lifter(Rewriter):
 
     def _share(self, value: Value, cotangent: Value, coordinate: int) -> Value:
         """For each point, the sum of `cotangent` times the derivative of `value`."""
-        axis = self.rows.of[value][coordinate].axis
-        features = tuple([d for d, size in enumerate(value.shape) if d != axis and size != 1])
+        place = self.rows.of[value][coordinate].place
+        assert place is not None
+        features = place.features(value.shape)
 
         def summed(terms: Value) -> Value:
             return ops.sum(terms, features, True) if features else terms
 
         scale = self._uniform(cotangent)
         if scale is None:
-            return summed(ops.mul(cotangent, self._derivative(value, coordinate)))
-        derivative = self._derivative(summed(value), coordinate)
-        return derivative if self._number(scale) == 1 else ops.mul(derivative, reshaped(scale, ()))
+            share = summed(ops.mul(cotangent, self._derivative(value, coordinate)))
+        else:
+            share = self._derivative(summed(value), coordinate)
+            share = share if self._number(scale) == 1 else ops.mul(share, reshaped(scale, ()))
+        if place.before or place.after:
+            rows = ops.product(share.shape)
+            return ops.slice(reshaped(share, (rows,)), 0, place.before, rows - place.after)
+        return share
 
     def _number(self, value: Value) -> float | None:
         return None if value in self._opaque else finite_number(value)
@@ -226,7 +238,7 @@ class Lifter(Rewriter):
 
     def _column_of(self, op: OpDesc) -> Value | None:
         columns = self._columns.get(op.operands[0])
-        if columns is None or op.type != "slice" or op.descriptor.dim != 1:
+        if columns is None or op.type != "slice" or op.descriptor.dim != columns[0].ndim - 1:
             return None
         bounds = (op.descriptor.start, op.descriptor.end, op.descriptor.step)
         chosen = columns[slice(*bounds)] if ir.is_concrete(bounds) else []

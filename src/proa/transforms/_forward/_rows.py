@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
-from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
+from proa.ir import OPS, OpDesc, Shape, Value, gradient_inputs
 from proa.rules import dtypes
+from proa.transforms._forward._places import AXIS_RULES, Place, long_axes, moved
 from proa.transforms._forward._poles import has_pole, is_gate
 
 
 class Dependence(NamedTuple):
     """How a value depends on one coordinate, which is one column of a batch of points."""
 
-    # Place i along this axis depends on point i alone. With None, the value is an affine function
-    # of such values, as a sum over the batch is.
-    axis: int | None = None
+    # With None, the value is affine in values that have a place, as a sum over the batch is.
+    place: Place | None = None
     obstacle: str | None = None  # why it is neither
     # Whether the derivative has zeros that reverse mode would never multiply by an infinity:
     has_gaps: bool = False  # in columns that the coordinate does not reach
-    is_gated: bool = False  # where an op such as relu blocks the gradient
+    is_gated: bool = False  # where an op blocks the gradient, as relu does, in whole rows too
 
 
 Dependences: TypeAlias = dict[int, Dependence]
@@ -34,47 +34,9 @@ def is_affine(op: OpDesc, positions: Collection[int]) -> bool:
     return all(varying.isdisjoint(info.gradient.saves[info.input_name(p)]) for p in positions)
 
 
-def _broadcast_axis(op: OpDesc, position: int, axis: int) -> int | None:
-    return axis + op.outputs[0].ndim - op.operands[position].ndim
-
-
-def _axis_beside_dim(op: OpDesc, position: int, axis: int) -> int | None:
-    return None if axis == op.descriptor.dim else axis
-
-
-def _reduced_axis(op: OpDesc, position: int, axis: int) -> int | None:
-    dims = op.descriptor.dim
-    if axis in dims:
-        return None
-    return axis if op.descriptor.keepdim else axis - sum(d < axis for d in dims)
-
-
-def _reshaped_axis(op: OpDesc, position: int, axis: int) -> int | None:
-    def around(value: Value, d: int) -> tuple[object, ...]:
-        return ops.product(value.shape[:d]), value.shape[d], ops.product(value.shape[d + 1 :])
-
-    (out,), wanted = op.outputs, around(op.operands[0], axis)
-    return next((d for d in range(out.ndim) if around(out, d) == wanted), None)
-
-
-def _multiplied_axis(op: OpDesc, position: int, axis: int) -> int | None:
-    own, other = op.operands[position].ndim, op.operands[1 - position].ndim
-    contracted = max(own - 1 - position, 0)
-    if axis == contracted:
-        return None
-    return axis + op.outputs[0].ndim - own + (other == 1 and axis < contracted)
-
-
-# Where an input's axis ends up in the output, or None if the op mixes places along it.
-_AXIS_RULES: dict[str, Callable[[OpDesc, int, int], int | None]] = {
-    **{name: _broadcast_axis for name, info in OPS.items() if info.kind == "elementwise"},
-    **dict.fromkeys(("partial", "clone", "reattach", "cast", "expand"), _broadcast_axis),
-    **dict.fromkeys(("slice", "cat", "slice_scatter", "gather", "scatter_add"), _axis_beside_dim),
-    "sum": _reduced_axis,
-    "reshape": _reshaped_axis,
-    "permute": lambda op, position, axis: op.descriptor.dims.index(axis),
-    "matmul": _multiplied_axis,
-}
+def column_shape(points: Value, columns: int) -> Shape:
+    """The shape of one coordinate. Several lie along the last axis."""
+    return points.shape if columns == 1 else (*points.shape[:-1], 1)
 
 
 class Rows:
@@ -85,12 +47,10 @@ class Rows:
         self.coordinates: dict[Value, range] = {}  # of each batch of points
         self._count = 0
 
-    def add_points(self, points: Value) -> None:
-        columns = points.shape[1] if points.ndim == 2 else 1
-        assert isinstance(columns, int)
+    def add_points(self, points: Value, columns: int) -> None:
         self.coordinates[points] = range(self._count, self._count + columns)
         self._count += columns
-        dependence = Dependence(axis=0, has_gaps=columns > 1)
+        dependence = Dependence(Place(long_axes(column_shape(points, columns))), None, columns > 1)
         self.of[points] = dict.fromkeys(self.coordinates[points], dependence)
 
     def varying(self, op: OpDesc) -> dict[int, Value]:
@@ -114,13 +74,15 @@ class Rows:
 
     def _columns(self, op: OpDesc) -> Dependences | None:
         """A slice of the points' own columns does not depend on the others."""
-        if op.type != "slice" or op.operands[0] not in self.coordinates or op.descriptor.dim != 1:
+        if op.type != "slice":
             return None
-        cut = op.descriptor
+        (points,), cut = op.operands, op.descriptor
+        if len(self.coordinates.get(points, ())) < 2 or cut.dim != points.ndim - 1:
+            return None
         if not all(isinstance(bound, int) for bound in (cut.start, cut.end, cut.step)):
             return None
-        chosen = self.coordinates[op.operands[0]][cut.start : cut.end : cut.step]
-        return dict.fromkeys(chosen, Dependence(axis=0, has_gaps=len(chosen) > 1))
+        chosen = self.coordinates[points][cut.start : cut.end : cut.step]
+        return {c: self.of[points][c]._replace(has_gaps=len(chosen) > 1) for c in chosen}
 
 
 def _through(op: OpDesc, inputs: dict[int, Dependence]) -> Dependence:
@@ -129,12 +91,14 @@ def _through(op: OpDesc, inputs: dict[int, Dependence]) -> Dependence:
 
     if blocked := [dependence for dependence in inputs.values() if dependence.obstacle]:
         return blocked[0]
-    if op.type not in _AXIS_RULES:
+    if op.type not in AXIS_RULES:
         return refused("has no forward rule")
     if op.outputs[0].dtype not in (dtypes.float32, dtypes.float64):
         return refused(f"gives {op.outputs[0].dtype.name}")
-    axes = {_output_axis(op, position, dependence.axis) for position, dependence in inputs.items()}
-    if None in axes or len(axes) > 1:
+    places = {
+        found.place and moved(op, position, found.place) for position, found in inputs.items()
+    }
+    if None in places or len(places) > 1:
         return Dependence() if is_affine(op, inputs) else refused("mixes the rows")
 
     has_gaps = any(dependence.has_gaps for dependence in inputs.values())
@@ -144,15 +108,17 @@ def _through(op: OpDesc, inputs: dict[int, Dependence]) -> Dependence:
             return refused("may have an infinite slope where its operand's is zero")
         is_gated = is_gated or is_gate(op, inputs)
     elif op.type in ("matmul", "sum"):
-        spreads = op.type == "matmul" or bool(op.descriptor.dim)
-        has_gaps = has_gaps and not (spreads and op.operands[min(inputs)].ndim <= 2)
+        has_gaps = has_gaps and not all(_reads_whole_rows(op, *case) for case in inputs.items())
+    elif op.type in ("slice", "gather") or (op.type == "slice_scatter" and 0 in inputs):
+        # What is kept may be nothing but gaps, which no sum would fill.
+        is_gated = is_gated or has_gaps or len(inputs) < len(gradient_inputs(op))
     elif op.type in ("cat", "slice_scatter", "scatter_add"):
         has_gaps = has_gaps or len(inputs) < len(op.inputs)
-    return Dependence(axes.pop(), None, has_gaps, is_gated)
+    return Dependence(places.pop(), None, has_gaps, is_gated)
 
 
-def _output_axis(op: OpDesc, position: int, axis: int | None) -> int | None:
-    moved = None if axis is None else _AXIS_RULES[op.type](op, position, axis)
-    if axis is None or moved is None:
-        return None
-    return moved if op.outputs[0].shape[moved] == op.operands[position].shape[axis] else None
+def _reads_whole_rows(op: OpDesc, position: int, dependence: Dependence) -> bool:
+    """Whether each element of a sum or matrix product takes in all features of that input."""
+    assert dependence.place is not None
+    features = dependence.place.features(op.operands[position].shape)
+    return all(AXIS_RULES[op.type](op, position, axis) is None for axis in features)

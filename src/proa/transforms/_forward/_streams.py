@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from proa import ir
 from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value, ops
-from proa.transforms._fitting import broadcast_to, padded
+from proa.transforms._fitting import broadcast_to, padded, reshaped
 from proa.transforms._forward._operators import (
     Index,
     Operator,
@@ -24,6 +24,7 @@ from proa.transforms._forward._operators import (
     single,
     split_terms,
 )
+from proa.transforms._forward._places import Place, changes_rows
 from proa.transforms._forward._polynomials import (
     Monomial,
     Polynomial,
@@ -166,13 +167,9 @@ class StreamEmitter(Rewriter):
                 self._known[key] = super().add(inputs, descriptor, types)
         return self._known[key]
 
-    def _axis(self, value: Value) -> int | None:
-        axes = (dependence.axis for dependence in self._rows.of[value].values())
-        return next((axis for axis in axes if axis is not None), None)
-
     def _ring(self, value: Value) -> Ring:
-        axis = self._axis(value)
-        return Ring(value.dtype, lambda v: axis is not None and _is_one_row(v, value.ndim, axis))
+        place = next((found.place for found in self._rows.of[value].values() if found.place), None)
+        return Ring(value.dtype, lambda v: place is not None and _is_one_row(v, value.ndim, place))
 
     def _coefficient(self, ring: Ring, term: Term) -> list[int]:
         return [ring.variable(self.replacement(self._scalars[number])) for number in term.scalars]
@@ -215,7 +212,7 @@ class StreamEmitter(Rewriter):
             return None
         cell = TensorType((1,) * points.ndim, points.dtype)
         cells = [broadcast_to(ring.emit(column) or ir.literal(0), cell) for column in columns]
-        return ops.cat(cells, 1) if len(cells) > 1 else cells[0]
+        return ops.cat(cells, -1) if len(cells) > 1 else cells[0]
 
     def _products(
         self, out: Value, operator: Operator
@@ -292,14 +289,16 @@ class StreamEmitter(Rewriter):
                 inputs.append(broadcast_to(streams[position], TensorType(shape, operand.dtype)))
             else:
                 inputs.append(ops.full(shape, 0, operand.dtype))
-        if op.type == "matmul" and inputs[1].ndim == 2 and inputs[0].shape[:-1] == (1,):
+        if op.type == "matmul" and inputs[1].ndim == 2 and set(inputs[0].shape[:-1]) == {1}:
             # One row's product is next to no work, and in this form it fuses with its neighbours.
-            return ops.sum(ops.mul(ops.permute(inputs[0], (1, 0)), inputs[1]), (0,), True)
+            (*ones, inner), outer = inputs[0].shape, inputs[1].shape[1]
+            terms = ops.mul(reshaped(inputs[0], (inner, 1)), inputs[1])
+            return reshaped(ops.sum(terms, (0,), True), (*ones, outer))
         if op.type == "reattach":
             return inputs[1]
         if op.type in ("reshape", "expand"):
-            reshaped: Value = info.make(inputs[0], shapes[-1])
-            return reshaped
+            view: Value = info.make(inputs[0], shapes[-1])
+            return view
         return ir.make(inputs, op.descriptor)[0]
 
     def _one_row_shapes(
@@ -309,11 +308,11 @@ class StreamEmitter(Rewriter):
         values = [*op.operands, op.outputs[0]]
         if not all(values[position].dtype.is_floating_point for position in kept):
             return None  # An index has a row for each point.
-        coordinate, axis = next(
-            (c, found.axis)
-            for c, found in self._rows.of[values[-1]].items()
-            if found.axis is not None
+        coordinate, place = next(
+            (c, found.place) for c, found in self._rows.of[values[-1]].items() if found.place
         )
+        if changes_rows(op, place):
+            return None
         shapes = []
         for position, value in enumerate(values):
             dependence = self._rows.of.get(value, {}).get(coordinate)
@@ -322,16 +321,17 @@ class StreamEmitter(Rewriter):
                     return None
                 shapes.append(value.shape)
                 continue
-            own = axis if dependence is None else dependence.axis
+            own = place if dependence is None else dependence.place
             assert own is not None
             if position in streams and not _is_one_row(streams[position], value.ndim, own):
                 return None
-            shapes.append(ops.replaced(value.shape, own, 1))
+            shapes.append(own.one_row(value.shape))
         return shapes
 
 
-def _is_one_row(value: Value, ndim: int, axis: int) -> bool:
-    return padded(value.shape, ndim)[axis] == 1
+def _is_one_row(value: Value, ndim: int, place: Place) -> bool:
+    shape = padded(value.shape, ndim)
+    return all(shape[axis] == 1 for axis in place.axes)
 
 
 def _shared_slopes(
