@@ -6,6 +6,7 @@ import numpy as np
 
 import proa
 from proa import ir, runtime
+from proa.backends.jit._backend import JitWorkload
 from proa.compiler import TiledCall
 from proa.compiler.llvm import _link
 from proa.rules import dtypes
@@ -64,7 +65,7 @@ def assert_match(found, expected, tolerance=None):
 
 
 def calls(net):
-    return [call for w in net.workloads if w.backend == "jit" for call in w._calls]
+    return [call for w in net.workloads if isinstance(w, JitWorkload) for call in w._calls]
 
 
 def regions(net):

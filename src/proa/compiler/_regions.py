@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
 from proa.compiler._nodes import Matmul, Node, pruned, sources_of, writers
-from proa.compiler._rows import Region, RowSum, batch_size, by_rows, keeps_rows, row_inputs
+from proa.compiler._rows import Region, RowSum, batch_size, by_rows, keeps_rows, row_inputs, streams_per_row
 from proa.compiler._stages import DisjointSets, run_order
 from proa.compiler._totals import merge_totals
 from proa.compiler._views import Buffer, View, whole
@@ -41,14 +41,20 @@ def _fetched(forms: Iterable[Node]) -> set[View]:
 def _with_regions(
     nodes: Sequence[Node], results: Collection[Buffer], accept: Callable[[Region], bool]
 ) -> Sequence[Node]:
-    batches = {batch_size(node) for node in nodes if _is_seed(node)}  # type: ignore[arg-type]
-    for rows in sorted(batches, reverse=True):
+    batches = {_seeded_batch(node) for node in nodes} - {0}
+
+    def priority(rows: int) -> tuple[int, int]:
+        """The largest batch goes first, but after those that could take its products as streams."""
+        return -max(batch for batch in batches if streams_per_row(batch, rows)), rows
+
+    for rows in sorted(batches, key=priority):
         nodes = _RegionFinder(nodes, rows).rewrite(results, accept)
     return nodes
 
 
-def _is_seed(node: Node) -> bool:
-    return isinstance(node, Matmul) and node.output.shape[0] > 1
+def _seeded_batch(node: Node) -> int:
+    """The number of rows of the region that may grow from `node`, or 0."""
+    return batch_size(node) if isinstance(node, Matmul) and node.output.shape[0] > 1 else 0
 
 
 class _RegionFinder:
@@ -71,9 +77,9 @@ class _RegionFinder:
         """The members are joined to a product of this batch by values that keep their rows."""
         capable: dict[Buffer, list[Node]] = {}
         for buffer, nodes in self._writers.items():
-            forms = [form for node in nodes if (form := by_rows(node, self._rows))]
-            if len(forms) == len(nodes):
-                capable[buffer] = forms
+            each = [by_rows(node, self._rows) for node in nodes]
+            if all(each):
+                capable[buffer] = [form for forms in each for form in forms]
 
         def is_by_row(view: View) -> bool:
             forms = capable.get(view.buffer)
@@ -88,7 +94,7 @@ class _RegionFinder:
                     (by_row if position < count and is_by_row(view) else other).add(view.buffer)
             for source in by_row:
                 sets.join(buffer, source)
-        seeds = {sets.find(b) for b in capable if _is_seed(self._writers[b][0])}
+        seeds = {sets.find(b) for b in capable if _seeded_batch(self._writers[b][0]) == self._rows}
         self._forms = {
             buffer: forms for buffer, forms in capable.items() if sets.find(buffer) in seeds
         }

@@ -11,6 +11,8 @@ from proa.rules import dtypes
 
 MAX_FEATURES = 4096  # of one value; a tile of anything wider leaves the cache by itself
 _LOPSIDED = 8
+_MAX_STREAMS = 32
+_FEW_ROWS = 96  # fewer would leave lanes or threads idle that the streams could fill
 
 
 @dataclass(eq=False, slots=True)
@@ -46,22 +48,41 @@ def _sums_rows(left: View) -> bool:
     return rows < _LOPSIDED * inner and (row_stride < inner_stride or inner_stride == 0)
 
 
-def by_rows(node: Node, rows: int) -> Node | None:
-    """`node` with a first axis of `rows` in each of its `row_inputs`, if it can run in tiles."""
-    form: Node | None = None
-    if isinstance(node, Pointwise):
-        form = _pointwise_by_rows(node, rows)
-    elif isinstance(node, Matmul) and batch_size(node) == rows:
-        left, right = node.inputs
-        if _sums_rows(left):
-            form = RowSum((left.permuted((1, 0)), right), node.outputs, node.op)
-        else:
-            form = Projection(node.inputs, node.outputs, node.op)
-    if form is None or any(v.size > rows * MAX_FEATURES for v in (*row_inputs(form), form.output)):
-        return None
-    if any(isinstance(view.buffer, Counter) and view.strides[0] for view in row_inputs(form)):
-        return None
-    return form
+def streams_per_row(batch: int, rows: int) -> int:
+    """How many consecutive rows of a product belong to each of `rows` rows, or 0 if it won't do."""
+    count, rest = divmod(batch, rows)
+    return 0 if rest or (count > 1 and (count > _MAX_STREAMS or rows < _FEW_ROWS)) else count
+
+
+def by_rows(node: Node, rows: int) -> list[Node]:
+    """`node` as forms with a first axis of `rows` in their `row_inputs`, if it can run in tiles."""
+    forms: list[Node] = []
+    if isinstance(node, Pointwise) and (form := _pointwise_by_rows(node, rows)):
+        forms = [form]
+    elif isinstance(node, Matmul):
+        forms = _product_by_rows(node, rows)
+    for form in forms:
+        views = row_inputs(form)
+        if any(view.size * len(forms) > rows * MAX_FEATURES for view in views):
+            return []
+        if form.output.size > rows * MAX_FEATURES:
+            return []
+        if any(isinstance(view.buffer, Counter) and view.strides[0] for view in views):
+            return []
+    return forms
+
+
+def _product_by_rows(node: Matmul, rows: int) -> list[Node]:
+    """A product of (rows, streams, features) has been flattened. Each stream gets its own."""
+    count = streams_per_row(batch_size(node), rows)
+    left, right = node.inputs
+
+    def streams(*views: View) -> list[tuple[View, ...]]:
+        return [tuple([view.sliced(0, i, rows, count) for view in views]) for i in range(count)]
+
+    if _sums_rows(left):
+        return [RowSum(pair, node.outputs, node.op) for pair in streams(left.permuted((1, 0)), right)]
+    return [Projection((x, right), (out,), node.op) for x, out in streams(left, node.output)]
 
 
 def row_inputs(form: Node) -> tuple[View, ...]:
