@@ -10,8 +10,11 @@ from proa.compiler import _halves
 from proa.rules import dtypes
 from proa.rules._generated.scalar_ops import ELEMENTWISE
 from proa.rules.dtypes import DType, compute_dtype
-from proa.rules.scalar import Instruction, ScalarProgram, trace
+from proa.rules.scalar import Fault, Instruction, ScalarProgram, Value, trace
 from proa.rules.scalar.program import constant
+from proa.rules.scalar.tracer import fault
+
+CHECKED_INDEX = "checked_index"  # a function of an index and a size, which no op has
 
 _FREE = frozenset({"input", "constant", "bitcast"})
 _SLOW = {"div": 8, "sqrt": 8, "quot": 40, "rem": 40}
@@ -22,8 +25,15 @@ def held_as(dtype: DType) -> DType:
     return dtype if compute_dtype(dtype) is dtype else dtypes.int16
 
 
+def _checked_index(index: Value, size: Value) -> Value:
+    fault((index < 0) | (index >= size), Fault.INDEX_OUT_OF_RANGE)
+    return index
+
+
 @functools.cache
 def program_of(function: str, dtype: DType) -> ScalarProgram:
+    if function == CHECKED_INDEX:
+        return trace(_checked_index, (dtype, dtype))
     elementwise = ELEMENTWISE[function]
     return trace(elementwise.function, elementwise.operand_dtypes(dtype))
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, cast
 
-from proa.compiler._body import identity
+from proa.compiler._body import CHECKED_INDEX, identity
 from proa.compiler._nodes import Map, Matmul, Node, Reduce, copy
 from proa.compiler._views import Counter, Sizes, View, allocate, filled, replaced, whole
-from proa.ir import OPS, Block, Builder, OpDesc, Value, emit_composite
+from proa.ir import OPS, Block, Builder, OpDesc, Value, emit_composite, ops
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
+
+_SMALL_PRODUCT = 512  # terms; the library takes longer to start on a pair of such matrices
+_FEW_CHOICES = 128  # comparing an index with each is faster than leaving a tile
 
 
 def shape_of(value: Value) -> Sizes:
@@ -27,10 +31,30 @@ def is_fusible(op: OpDesc) -> bool:
 
 
 def is_product(op: OpDesc) -> bool:
-    """Whether `op` multiplies rows by one matrix, in a dtype that tiles have."""
+    """Whether `op` multiplies rows by one matrix, or pairs of small ones, in a dtype of tiles."""
+    if op.type not in GraphBuilder.PRODUCTS:
+        return False
+    left, right = map(shape_of, op.operands[:2])
+    return op.outputs[0].dtype in (dtypes.float32, dtypes.float64) and (
+        _is_one_matrix(right)
+        or (_is_one_matrix(left) and right[-1] == 1)
+        or math.prod(left[-2:]) * right[-1] <= _SMALL_PRODUCT
+    )
+
+
+def _is_one_matrix(shape: Sizes) -> bool:
+    return all(size == 1 for size in shape[:-2])
+
+
+def is_pick(op: OpDesc) -> bool:
+    """Whether `op` reads or updates one of a few elements in each line along an inner axis."""
+    if op.type not in GraphBuilder.PICKS:
+        return False
+    axis, (shape, *others) = op.descriptor.dim, map(shape_of, op.operands)
     return (
-        op.type in GraphBuilder.PRODUCTS
-        and all(size == 1 for size in op.operands[1].shape[:-2])
+        axis > 0
+        and 0 < shape[axis] <= _FEW_CHOICES
+        and all(other == replaced(shape, axis, 1) for other in others)
         and op.outputs[0].dtype in (dtypes.float32, dtypes.float64)
     )
 
@@ -61,7 +85,7 @@ class GraphBuilder:
         return self._views[value]
 
     def add(self, op: OpDesc) -> None:
-        """Takes an op that is fusible, is a product or has fusible parts."""
+        """Takes an op that is fusible, is a product or a pick, or has fusible parts."""
         (output,) = op.outputs
         info = OPS[op.type]
         inputs = [self.view(value) for value in op.operands]
@@ -73,7 +97,7 @@ class GraphBuilder:
             result = self._view(op, inputs[0])
         elif info.combine is not None:
             result = self._reduce(op, inputs[0], op.descriptor.dim, info.combine)
-        elif handler := self.MOVEMENTS.get(op.type) or self.PRODUCTS.get(op.type):
+        elif handler := self._HANDLERS.get(op.type):
             result = handler(self, op, *inputs)
         else:
             result = self._parts(op)
@@ -124,10 +148,11 @@ class GraphBuilder:
         shape: Sizes,
         function: str | None = None,
         computed_in: DType | None = None,
+        dtype: DType | None = None,
     ) -> View:
         inputs = [view.broadcast(shape) for view in inputs]
         varied = _varied_shape(inputs)
-        output = allocate(varied, op.outputs[0].dtype)
+        output = allocate(varied, dtype or op.outputs[0].dtype)
         if varied != shape:
             inputs = [view._replace(shape=varied) for view in inputs]
         self.nodes.append(Map(tuple(inputs), (output,), op, function, computed_in))
@@ -224,11 +249,55 @@ class GraphBuilder:
         self._write(op, source, output.sliced(axis, start, count, step))
         return output.broadcast(shape_of(op.outputs[0]))
 
+    def _picked(self, op: OpDesc, index: View, shape: Sizes) -> View:
+        """The mask of the elements that `index` points at."""
+        axis, int64 = op.descriptor.dim, dtypes.int64
+        size = shape[axis]
+        bounds = [index, filled((), size, int64)]
+        index = self._map(op, bounds, index.shape, CHECKED_INDEX, int64, int64)
+        positions = whole(Counter(size, int64), replaced((1,) * len(shape), axis, size))
+        return self._map(op, [index, positions], shape, "eq", int64, dtypes.bool_)
+
+    def _gather(self, op: OpDesc, source: View, index: View) -> View:
+        # Unlike a sum with zeros, a maximum keeps the sign of -0.
+        choices = [self._picked(op, index, source.shape), source, filled((), -math.inf, source.dtype)]
+        masked = self._map(op, choices, source.shape, "where", source.dtype)
+        return self._fold(op, masked, index.shape, "maximum")
+
+    def _scatter_add(self, op: OpDesc, base: View, index: View, source: View) -> View:
+        added = self._map(op, [base, source], base.shape, "add", base.dtype)
+        choices = [self._picked(op, index, base.shape), added, base]
+        return self._map(op, choices, base.shape, "where", base.dtype)
+
     def _matmul(self, op: OpDesc, left: View, right: View) -> View:
+        if left.shape[-1] == 0:
+            return filled(shape_of(op.outputs[0]), 0, op.outputs[0].dtype)
+        if _is_one_matrix(right.shape):
+            return self._rows_times_matrix(op, left, right)
+        if len(left.shape) == 1:
+            left = left.broadcast((1, *left.shape))
+        if _is_one_matrix(left.shape) and right.shape[-1] == 1:
+            return self._rows_times_matrix(op, _transposed(right), _transposed(left))
+        return self._small_products(op, left, right)
+
+    def _small_products(self, op: OpDesc, left: View, right: View) -> View:
+        batch = cast(Sizes, ops.broadcast_shapes(left.shape[:-2], right.shape[:-2]))
+        shape = (*batch, *left.shape[-2:], right.shape[-1])
+        terms = self._terms(op, left.unsqueezed(-1), right.unsqueezed(-3), shape)
+        product = self._fold(op, terms, (*shape[:-2], 1, shape[-1]), "add")
+        return self._reshape(op, product, shape_of(op.outputs[0]))
+
+    def _terms(self, op: OpDesc, left: View, right: View, shape: Sizes) -> View:
+        """A sum starts from 0, which turns a lone term of -0 into 0."""
+        dtype = op.outputs[0].dtype
+        terms = self._map(op, [left, right], shape, "mul", dtype)
+        if op.operands[0].shape[-1] == 1:
+            return self._map(op, [terms, filled((), 0, dtype)], shape, "add", dtype)
+        return terms
+
+    def _rows_times_matrix(self, op: OpDesc, left: View, right: View) -> View:
         shape, dtype = shape_of(op.outputs[0]), op.outputs[0].dtype
         inner = left.shape[-1]
-        if inner == 0:
-            return filled(shape, 0, dtype)
         left = self._reshape(op, left, (left.size // inner, inner))
         right = self._reshape(op, right, (inner, right.size // inner))
         full = (left.shape[0], right.shape[1])
@@ -237,9 +306,7 @@ class GraphBuilder:
         if left.strides[0] == 0:
             left = left.sliced(0, 0, 1)
         if inner == 1:
-            # A sum starts from 0, which turns a product of -0 into 0.
-            term = self._map(op, [left, right], full, "mul", dtype)
-            product = self._map(op, [term, filled((), 0, dtype)], full, "add", dtype)
+            product = self._terms(op, left, right, full)
         else:
             product = allocate((left.shape[0], right.shape[1]), dtype)
             self.nodes.append(Matmul((left, right), (product,), op))
@@ -261,6 +328,13 @@ class GraphBuilder:
         "sum_to_shape": _sum_to_shape,
     }
     PRODUCTS: ClassVar[dict[str, Callable[..., View]]] = {"linear": _linear, "matmul": _matmul}
+    PICKS: ClassVar[dict[str, Callable[..., View]]] = {"gather": _gather, "scatter_add": _scatter_add}
+    _HANDLERS = MOVEMENTS | PRODUCTS | PICKS
+
+
+def _transposed(view: View) -> View:
+    *batch, rows, columns = range(len(view.shape))
+    return view.permuted((*batch, columns, rows))
 
 
 def _varied_shape(views: list[View]) -> Sizes:

@@ -9,6 +9,7 @@ from proa.compiler._from_ops import (
     GraphBuilder,
     has_fusible_parts,
     is_fusible,
+    is_pick,
     is_product,
     shape_of,
 )
@@ -26,13 +27,13 @@ _SMALL_ELEMENTS = 1 << 14
 def claim_for_tiles(
     program: Program, fusible: Collection[OpDesc], offered: Collection[OpDesc]
 ) -> dict[OpDesc, int]:
-    """The products and fused ops among `offered` that are better generated with `fusible` ops.
+    """The products, picks and fused ops among `offered` that are better generated with `fusible` ops.
 
     Each comes with the phase that it has to wait for, to be in one block with all of its region.
     """
     if not any(map(is_product, offered)):
         return {}
-    candidates = {op for op in offered if is_product(op) or has_fusible_parts(op)}
+    candidates = {op for op in offered if is_product(op) or is_pick(op) or has_fusible_parts(op)}
     given = [*program.inputs, *program.constants]
     builder = GraphBuilder({value: allocate(shape_of(value), value.dtype) for value in given})
     for op in program.ops:
@@ -61,7 +62,8 @@ def _is_slight(node: Node, op: OpDesc, tiled: Collection[OpDesc | None]) -> bool
     A product may if it takes less than a call would, or stands for many rows that are the same.
     """
     if not isinstance(node, Matmul):
-        return is_product(op) or _is_view(op) or (op in tiled and node.output.size <= _SLIGHT_TERMS)
+        beside_tiles = op in tiled and (is_pick(op) or node.output.size <= _SLIGHT_TERMS)
+        return is_product(op) or _is_view(op) or beside_tiles
     left, right = node.inputs
     hoisted = left.shape[0] == 1 and any(size != 1 for size in op.operands[0].shape[:-1])
     return hoisted or left.shape[0] * right.size <= _SLIGHT_TERMS

@@ -87,6 +87,12 @@ class View(NamedTuple):
         shape, strides = zip(*[(self.shape[d], self.strides[d]) for d in axes], strict=True)
         return View(self.buffer, shape, strides, self.offset)
 
+    def unsqueezed(self, axis: int) -> View:
+        axis %= len(self.shape) + 1
+        shape = (*self.shape[:axis], 1, *self.shape[axis:])
+        strides = (*self.strides[:axis], 0, *self.strides[axis:])
+        return View(self.buffer, shape, strides, self.offset)
+
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         stride = self.strides[axis]
         return View(

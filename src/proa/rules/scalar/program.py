@@ -15,6 +15,7 @@ class Fault(enum.IntFlag):
     """The bits of a kernel's status word."""
 
     ZERO_DIVISION = 1
+    INDEX_OUT_OF_RANGE = 2
 
 
 @dataclass(frozen=True)
