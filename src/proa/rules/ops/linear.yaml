@@ -20,7 +20,7 @@
       return matmul(grad, transpose(other, -1, -2))
     other: |
       if other.ndim == 1:
-          return unsqueeze(grad, -1) * input
+          return matmul(grad, input) if input.ndim == 2 else unsqueeze(grad, -1) * input
       if input.ndim == 1:
           return unsqueeze(input, -1) * unsqueeze(grad, -2)
       if other.ndim == 2:
