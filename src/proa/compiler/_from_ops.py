@@ -260,7 +260,11 @@ class GraphBuilder:
 
     def _gather(self, op: OpDesc, source: View, index: View) -> View:
         # Unlike a sum with zeros, a maximum keeps the sign of -0.
-        choices = [self._picked(op, index, source.shape), source, filled((), -math.inf, source.dtype)]
+        choices = [
+            self._picked(op, index, source.shape),
+            source,
+            filled((), -math.inf, source.dtype),
+        ]
         masked = self._map(op, choices, source.shape, "where", source.dtype)
         return self._fold(op, masked, index.shape, "maximum")
 
@@ -328,7 +332,10 @@ class GraphBuilder:
         "sum_to_shape": _sum_to_shape,
     }
     PRODUCTS: ClassVar[dict[str, Callable[..., View]]] = {"linear": _linear, "matmul": _matmul}
-    PICKS: ClassVar[dict[str, Callable[..., View]]] = {"gather": _gather, "scatter_add": _scatter_add}
+    PICKS: ClassVar[dict[str, Callable[..., View]]] = {
+        "gather": _gather,
+        "scatter_add": _scatter_add,
+    }
     _HANDLERS = MOVEMENTS | PRODUCTS | PICKS
 
 

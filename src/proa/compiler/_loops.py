@@ -154,7 +154,21 @@ class Accumulate:
     right: Side | None
 
 
-Kernel: TypeAlias = Nest | Project | Accumulate
+@dataclass(frozen=True)
+class Transpose:
+    """Copies the rows that are in range from a matrix to a tile with room for `rows`, or back.
+
+    The pointers are the matrix and the tile. The arguments are the number of features, which are
+    adjacent in the matrix and at least `width`, and its row stride. `width` divides `rows`.
+    """
+
+    dtype: DType
+    rows: int
+    width: int
+    inward: bool
+
+
+Kernel: TypeAlias = Nest | Project | Accumulate | Transpose
 
 
 @dataclass

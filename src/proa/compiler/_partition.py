@@ -27,7 +27,7 @@ _SMALL_ELEMENTS = 1 << 14
 def claim_for_tiles(
     program: Program, fusible: Collection[OpDesc], offered: Collection[OpDesc]
 ) -> dict[OpDesc, int]:
-    """The products, picks and fused ops among `offered` that are better generated with `fusible` ops.
+    """The ops among `offered` that are better generated with the `fusible` ones.
 
     Each comes with the phase that it has to wait for, to be in one block with all of its region.
     """

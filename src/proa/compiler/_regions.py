@@ -7,7 +7,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
 from proa.compiler._nodes import Matmul, Node, pruned, sources_of, writers
-from proa.compiler._rows import Region, RowSum, batch_size, by_rows, keeps_rows, row_inputs, streams_per_row
+from proa.compiler._rows import (
+    Region,
+    RowSum,
+    batch_size,
+    by_rows,
+    keeps_rows,
+    row_inputs,
+    streams_per_row,
+)
 from proa.compiler._stages import DisjointSets, run_order
 from proa.compiler._totals import merge_totals
 from proa.compiler._views import Buffer, View, whole

@@ -81,7 +81,9 @@ def _product_by_rows(node: Matmul, rows: int) -> list[Node]:
         return [tuple([view.sliced(0, i, rows, count) for view in views]) for i in range(count)]
 
     if _sums_rows(left):
-        return [RowSum(pair, node.outputs, node.op) for pair in streams(left.permuted((1, 0)), right)]
+        return [
+            RowSum(pair, node.outputs, node.op) for pair in streams(left.permuted((1, 0)), right)
+        ]
     return [Projection((x, right), (out,), node.op) for x, out in streams(left, node.output)]
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from proa.compiler import _costs
 from proa.compiler._fusion import Batch, Group, fuse
-from proa.compiler._loops import Accumulate, Call, Project, TiledCall
+from proa.compiler._loops import Accumulate, Call, Project, TiledCall, Transpose
 from proa.compiler._nests import combine_partials, schedule_in_tile, schedule_transfer
 from proa.compiler._nodes import Node, Reduce, copy
 from proa.compiler._rows import Projection, Region, RowSum, keeps_rows
@@ -23,12 +23,15 @@ from proa.rules import dtypes
 
 _SCRATCH_BYTES = 1 << 20  # a tile is as tall as fits in this much cache
 _MOST_PANELS = 4  # enough to spread the cost of adding up a sum's lanes
+_WIDEST_SQUARE = 8  # of vectors that are transposed in registers
 _TASK_CYCLES = 20_000
 
 
 @dataclass(eq=False, slots=True)
 class _Transfer(Node):
     """A copy into a tile or out of one. The first axis of both views is the rows."""
+
+    inward: bool
 
 
 def schedule_region(region: Region, target: Target, threads: int) -> list[Call | TiledCall]:
@@ -81,7 +84,21 @@ def _step(unit: Group | Batch, rows: int, partials: dict[Buffer, View], target: 
         accumulate = Accumulate(dtype, rows, left, right[0] if right else None)
         streams = [view for node in unit for view in node.inputs]
         return Call(accumulate, [partials[first.output.buffer], *streams], [len(unit)])
-    return schedule_transfer(copy(first.inputs[0], first.output))
+    assert isinstance(first, _Transfer)
+    return _transfer_step(first, rows, target)
+
+
+def _transfer_step(node: _Transfer, rows: int, target: Target) -> Call:
+    (source,), dtype = node.inputs, node.output.dtype
+    outside, tile = (source, node.output) if node.inward else (node.output, source)
+    features = outside.size // rows
+    matrix = outside.reshaped((rows, features))
+    lanes = min(target.vector_bytes // dtype.itemsize, _WIDEST_SQUARE)
+    width = math.gcd(lanes, rows, 1 << features.bit_length() - 1)
+    if matrix is None or matrix.strides[1] != 1 or width == 1 or dtype.itemsize < 4:
+        return schedule_transfer(copy(source, node.output))
+    transpose = Transpose(dtype, rows, width, node.inward)
+    return Call(transpose, [outside, tile], [features, matrix.strides[0]])
 
 
 def _batch_key(node: Node) -> Hashable:
@@ -178,7 +195,7 @@ class _Tile:
             target = _rows_first(self._fetched[source])
             part = source._replace(shape=target.shape)
             self.moving.add(part)
-            self._nodes.append(_Transfer((part,), (target,), None))
+            self._nodes.append(_Transfer((part,), (target,), None, inward=True))
         return self._fetched[source].broadcast(shape)
 
     def _dense(self, view: View) -> View:
@@ -196,7 +213,7 @@ class _Tile:
         source = _rows_first(whole(self._tiled[buffer], (features, self.rows)))
         target = whole(buffer, source.shape)
         self.moving.add(target)
-        self._nodes.append(_Transfer((source,), (target,), None))
+        self._nodes.append(_Transfer((source,), (target,), None, inward=False))
 
     def _use(self, unit: Group | Batch) -> Use:
         nodes: Sequence[Node] = unit.outputs if isinstance(unit, Group) else unit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from proa import _debug
 from proa._debug import Level
 from proa.compiler import _cache
-from proa.compiler._loops import Accumulate, Call, Kernel, Nest, Project, TiledCall
+from proa.compiler._loops import Accumulate, Call, Kernel, Nest, Project, TiledCall, Transpose
 from proa.compiler._target import Target
 from proa.compiler._views import View
 from proa.compiler.llvm import _native
@@ -17,6 +18,7 @@ from proa.compiler.llvm._function import Function, module_text
 from proa.compiler.llvm._nest import print_nest
 from proa.compiler.llvm._products import print_accumulate, print_project
 from proa.compiler.llvm._tile_loop import TASK_ARGUMENT, print_tile_loop, tile_table
+from proa.compiler.llvm._transpose import print_transpose
 
 
 class Linked(NamedTuple):
@@ -32,7 +34,12 @@ class Linked(NamedTuple):
 
 _addresses: dict[Kernel | None, int] = {}  # None is the tile loop
 _modules: list[_native.Code] = []
-_lock = threading.Lock()
+_lock = threading.RLock()
+
+# A fork waits for a compilation in another thread, whose locks the child could never release.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def link(calls: Sequence[Call | TiledCall]) -> list[Linked]:
@@ -69,6 +76,8 @@ def _print(kernel: Kernel | None, target: Target) -> Function:
             return print_project(kernel, target)
         case Accumulate():
             return print_accumulate(kernel, target)
+        case Transpose():
+            return print_transpose(kernel)
     return print_tile_loop()
 
 
