@@ -3,8 +3,11 @@
 import pytest
 
 import proa
+from proa import runtime
 from proa.nn import functional as F
-from tests.transforms.test_forward import ROWS, WIDTH, Net, check, grad, leaf
+from tests.compiler.harness import regions
+from tests.transforms.programs import assert_close
+from tests.transforms.test_forward import ROWS, WIDTH, Net, arrays, check, grad, leaf
 
 BACKENDS = ("jit", "cpu")
 
@@ -78,8 +81,26 @@ def test_derivatives_on_both_of_two_joined_batches():
     check(residual, [leaf(ROWS, 2), leaf(4, 2)], net.parameters)
 
 
+@pytest.mark.parametrize("joined_first", [True, False])
+def test_losses_on_parts_of_a_batch_share_its_tiles(joined_first):
+    net, wanted = Net(), leaf(50, 1).detach()
+
+    def step(x, edge):
+        x = x.detach().requires_grad_()
+        points = proa.cat([x, edge.detach()])
+        u = net(points)
+        residual = poisson(u, points)[:500] if joined_first else poisson(u[:500], x)
+        loss = ((residual - proa.sin(x[:, 0])) ** 2).mean() + F.mse_loss(u[500:], wanted)
+        return proa.autograd.grad(loss, net.parameters)
+
+    compiled, points = proa.compile(step), (leaf(500, 2), leaf(50, 2))
+    assert_close(arrays(compiled(*points)), arrays(step(*points)))
+    assert len(regions(runtime.load(compiled.programs[0]))) == 1
+
+
 REDUCTIONS = {
     "prod": lambda h: h.prod(1, True),
+    "norm": lambda h: h.norm(dim=1, keepdim=True),
     "amax": lambda h: h.amax(1, True),
     "amin": lambda h: h.amin(1)[:, None],
     "max": lambda h: h.max(1, True).values,
@@ -90,7 +111,7 @@ REDUCTIONS = {
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_reductions_across_features_at_zeros_and_ties(name):
     net = Net(3)
-    rows = [[0.0, 0.5, 0.25], [0.0, 0.0, 0.5], [0.5, 0.5, 0.25], [0.25] * 3, [0.1, 0.2, 0.4]]
+    rows = [[0.0, 0.5, 0.25], [0.0] * 3, [0.5, 0.5, 0.25], [0.25] * 3, [0.1, 0.2, 0.4]]
     points = proa.tensor(rows, dtype=proa.float64, requires_grad=True)
 
     def residual(x):
@@ -132,7 +153,7 @@ def test_cached_rows_of_the_jacobian():
     check(residual, [leaf(ROWS, 2)], net.parameters)
 
 
-@pytest.mark.parametrize("dimensions", [10, 30])
+@pytest.mark.parametrize("dimensions", [10, 40])
 def test_a_laplacian_in_many_dimensions(dimensions):
     net = Net(dimensions)
     check(lambda x: poisson(net(x), x), [leaf(ROWS, dimensions)], net.parameters)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 from proa.ir import BaseDescriptor, Block, OpDesc, Program, TensorType, Value
-from proa.transforms import _algebra, _views, _zeros
+from proa.transforms import _algebra, _masking, _views, _zeros
 from proa.transforms._folding import ConstantFolder
 from proa.transforms._patterns import Pattern, by_op_type
 from proa.transforms._rewriter import (
@@ -20,7 +20,7 @@ from proa.transforms._rewriter import (
 # What a pattern emits is simplified in turn. This bounds how far one op can look back.
 _MAX_DEPTH = 24
 
-_PATTERNS = by_op_type([*_views.PATTERNS, *_algebra.PATTERNS])
+_PATTERNS = by_op_type([*_views.PATTERNS, *_algebra.PATTERNS, *_masking.PATTERNS])
 _ZERO_PATTERNS = by_op_type(_zeros.PATTERNS)
 
 

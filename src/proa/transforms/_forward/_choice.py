@@ -20,7 +20,7 @@ from proa.transforms._tape import Tape, ancestors, carriers
 
 Mode: TypeAlias = Literal["forward", "reverse"]
 
-_MAX_COLUMNS = 32
+_MAX_COLUMNS = 128
 _SURELY_COLUMNS = 4  # a longer last axis may be a side of a grid
 _TYPICAL_SIZE = 1024  # stands in for a symbolic size
 _ELEMENTWISE_WORK = 4  # per element, in multiply-adds

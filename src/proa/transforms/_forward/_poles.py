@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from proa import ir
 from proa.ir import OPS, OpDesc, Value
 from proa.transforms._folding import finite_number
+from proa.transforms._patterns import made_by
 from proa.transforms._rewriter import Opener
 
 _MAX_PROOF = 12  # ops deep
@@ -74,6 +75,13 @@ def _is_positive(value: Value, or_zero: bool = False, depth: int = 0) -> bool:
             return holds(a, True) and holds(b, True) and (or_zero or holds(a) or holds(b))
         case "mul" | "div", [a, b]:
             return holds(a) and (isinstance(b.number, ir.SymbolicSize) or holds(b))
+        case "where", [condition, instead, a] if _tests_for_zero(condition, a):
+            return holds(instead) and holds(a, True)
         case "sqrt" | "sum" | "square" | "reshape" | "expand", [a]:
             return holds(a)
     return False
+
+
+def _tests_for_zero(condition: Value, value: Value) -> bool:
+    test = made_by(condition, "eq")
+    return test is not None and test.operands[0] is value and finite_number(test.operands[1]) == 0

@@ -7,6 +7,7 @@ that broadcasts to its value's, and one that is the same for every point has a s
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -210,8 +211,13 @@ class StreamEmitter(Rewriter):
         ]
         if not any(columns):
             return None
-        cell = TensorType((1,) * points.ndim, points.dtype)
-        cells = [broadcast_to(ring.emit(column) or ir.literal(0), cell) for column in columns]
+        ones, cells = (1,) * points.ndim, []
+        for is_used, run in itertools.groupby(columns, bool):
+            if is_used:
+                values = filter(None, map(ring.emit, run))
+                cells += [broadcast_to(value, TensorType(ones, points.dtype)) for value in values]
+            else:
+                cells.append(ops.full((*ones[1:], len(list(run))), 0, points.dtype))
         return ops.cat(cells, -1) if len(cells) > 1 else cells[0]
 
     def _products(
