@@ -179,6 +179,18 @@ def test_a_learnable_coefficient(viscosity, backends):
     check(lambda x: navier_stokes(net(x), x, nu), points, [*net.parameters, nu], backends=backends)
 
 
+@pytest.mark.parametrize("tensors", ["h", "m", "hm"])
+def test_coefficients_whose_square_underflows(tensors):
+    net = Net()
+    h, m = (proa.tensor(1e-200, dtype=proa.float64) if c in tensors else 1e-200 for c in "hm")
+
+    def residual(x):
+        u_x, u_t = columns(net(x), x)
+        return (h * u_t + columns(u_x, x)[0] * h / m * h) / m
+
+    check(residual, [leaf(ROWS, 2)], net.parameters)
+
+
 def test_a_coefficient_that_depends_on_the_solution():
     net = Net()
 

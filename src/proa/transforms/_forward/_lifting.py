@@ -21,6 +21,7 @@ from proa.transforms._forward._operators import (
     collected,
     composed,
     single,
+    stays_in_range,
 )
 from proa.transforms._forward._reductions import RESTATEMENTS
 from proa.transforms._forward._rows import Rows, column_shape
@@ -252,12 +253,14 @@ class Lifter(Rewriter):
             return self._added(op)
         for position, operand in enumerate(op.operands):
             if (known := self._sums.get(operand)) and (factor := self._factor(op, position)):
+                terms = {base: composed(operator, factor) for base, operator in known.terms.items()}
+                if not all(map(stays_in_range, terms.values())):
+                    continue
                 rest = known.rest
                 if rest is not None:
                     inputs = list(op.inputs)
                     inputs[position] = broadcast_to(rest, operand.type)
                     (rest,) = self.add(tuple(inputs), op.descriptor, [op.outputs[0].type])
-                terms = {base: composed(operator, factor) for base, operator in known.terms.items()}
                 self._sums[op.outputs[0]] = _Sum(terms, rest)
         return None
 

@@ -20,6 +20,7 @@ Index: TypeAlias = tuple[int, ...]
 
 # One stream holds a combination only if scaling its terms cannot overflow or underflow much.
 _MAX_SPREAD = 1 << 20
+_MAX_FACTOR = 1 << 30
 
 
 class Term(NamedTuple):
@@ -66,6 +67,14 @@ def composed(first: Operator, second: Operator) -> Operator:
 def restricted(operator: Operator, coordinates: Collection[int]) -> Operator:
     """What is left of `operator` on a value that depends only on `coordinates`."""
     return tuple([term for term in operator if all(c in coordinates for c in term.partial)])
+
+
+def stays_in_range(operator: Operator) -> bool:
+    """Whether its coefficients can be multiplied out in any order: in h / m * h, h * h may be 0."""
+    return all(
+        len(term.scalars) <= 1 and 1 / _MAX_FACTOR <= abs(term.factor) <= _MAX_FACTOR
+        for term in operator
+    )
 
 
 def _joined(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
