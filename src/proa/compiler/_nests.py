@@ -11,7 +11,7 @@ from proa.compiler._fusion import Group
 from proa.compiler._loops import Access, Argument, Axis, Call, Chunks, Fold, Nest, Size
 from proa.compiler._nodes import Map, Pointwise, Reduce
 from proa.compiler._target import Target
-from proa.compiler._views import Buffer, Counter, Literal, Sizes, View, allocate
+from proa.compiler._views import Buffer, Counter, Literal, Sizes, View, allocate, common_shape
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
 from proa.rules.scalar.program import constant
@@ -75,10 +75,16 @@ def _split_kept_axis(builder: _NestBuilder, vector_axis: int, width: int, thread
 
 
 def schedule_in_tile(group: Group, rows: int, target: Target) -> Call:
-    """The call that computes a group whose last axis is a tile's rows. Extents are fixed."""
-    builder = _NestBuilder(group, group.shape, fixed=True)
+    """The call that computes a group whose last axis is a tile's rows. Extents are fixed.
+
+    It stops after the vector that holds the last row in range.
+    """
+    shape = common_shape(group.size, {rows, *group.breaks} - {group.size})
+    assert shape is not None
+    builder = _NestBuilder(group, shape, fixed=True)
     builder.add_folds(short=builder.folded <= _SHORT_SUM)
-    return builder.finish(len(builder.shape) - 1, math.gcd(builder.lanes(target), rows), None)
+    last = len(shape) - 1
+    return builder.finish(last, math.gcd(builder.lanes(target), rows), last)
 
 
 def schedule_transfer(node: Map) -> Call:
