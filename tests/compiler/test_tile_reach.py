@@ -121,3 +121,34 @@ def test_rows_enter_and_leave_tiles_by_transposition(rows, width, dtype):
         net = check_tiled(step, x, *layers(width, 24, 24, width, dtype=dtype))
     kernels = [step.kernel for step in regions(net)[0].steps]
     assert {k.inward for k in kernels if isinstance(k, Transpose)} == {False, True}
+
+
+@pytest.mark.parametrize("edge", [2, 50, 298])
+def test_ranges_of_rows_with_their_own_losses_share_a_region(edge):
+    def step(x, known, *parameters):
+        y = network(x, parameters)
+        boundary = ops.sub(ops.select(ops.slice(y, 0, 0, edge), 1, 0), known)
+        inside = ops.sum(ops.sin(ops.slice(y, 0, edge, 300)), (1,))
+        loss = ops.add(ops.mean(ops.square(boundary)), ops.mean(ops.square(inside)))
+        return with_gradients(loss, parameters)
+
+    check_tiled(step, points(300, 2), points(edge), *layers(2, 20, 20, 3))
+
+
+def test_an_op_on_a_range_of_rows_leaves_no_nan_in_the_others():
+    def step(x, *parameters):
+        y = ops.mul(ops.exp(network(x, parameters)), ops.slice(x, 1, 0, 1))
+        return with_gradients(ops.sum(ops.sqrt(ops.slice(y, 0, 100, 200))), parameters)
+
+    x = -np.abs(points(300, 2))
+    x[100:200] *= -1
+    check_tiled(step, x, *layers(2, 20, 20, 1))
+
+
+def test_ranges_that_read_each_other_end_a_region():
+    def step(x, *parameters):
+        y = network(x, parameters)
+        gap = ops.sub(ops.slice(y, 0, 0, 100), ops.slice(y, 0, 100, 200))
+        return with_gradients(ops.mean(ops.square(gap)), parameters[:-1])
+
+    check_tiled(step, points(300, 2), *layers(2, 20, 20, 1), count=2)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
 from proa.compiler._nodes import Matmul, Node, pruned, sources_of, writers
+from proa.compiler._row_ranges import mask_row_ranges
 from proa.compiler._rows import (
     Region,
     RowSum,
@@ -50,6 +51,7 @@ def _with_regions(
     nodes: Sequence[Node], results: Collection[Buffer], accept: Callable[[Region], bool]
 ) -> Sequence[Node]:
     batches = {_seeded_batch(node) for node in nodes} - {0}
+    nodes = pruned(mask_row_ranges(nodes, batches), results)
 
     def priority(rows: int) -> tuple[int, int]:
         """The largest batch goes first, but after those that could take its products as streams."""
