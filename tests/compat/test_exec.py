@@ -139,7 +139,8 @@ def test_the_alias_is_refused_once_pytorch_is_imported():
     assert not hasattr(proa.Tensor, "is_xpu")
 
 
-def test_the_alias_behaves():
+def test_the_alias_behaves(monkeypatch):
     """The cases share one process, in which pytest itself runs under the alias."""
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     cases = Path(__file__).with_name("under_the_alias.py")
     assert re.search(r"\b[1-9]\d+ passed", python(*EXEC, cases).stdout)

@@ -41,16 +41,16 @@ class Watcher:
     @contextmanager
     def watching(self) -> Iterator[None]:
         before = sys.getprofile()
-        sys.setprofile(self._on_event)
-        try:
-            # A collection runs callbacks and finalizers that are no part of the function.
-            with collector_paused():
+        # A collection would run callbacks and finalizers that are no part of the function.
+        with collector_paused():
+            sys.setprofile(self._on_event)
+            try:
                 yield
-        finally:
-            # cProfile hands out itself, which is no callback.
-            sys.setprofile(before if callable(before) else None)
-            if before is not None and not callable(before):
-                before.enable()
+            finally:
+                # cProfile hands out itself, which is no callback.
+                sys.setprofile(before if callable(before) else None)
+                if before is not None and not callable(before):
+                    before.enable()
         if self._error:  # the code caught it
             raise self._error
         for imported in self._imports:  # some were not loaded yet when they were met
