@@ -43,6 +43,17 @@ def test_a_layer_for_each_group_joins_the_layers_for_its_members(count):
     assert regions(net)[0].rows == 203
 
 
+@pytest.mark.parametrize("molecules, tiled_rows", [(130, [130]), (20, [140, 140])])
+def test_energies_and_forces_are_tiled_by_molecule_if_there_are_enough(molecules, tiled_rows):
+    def step(x, *parameters):
+        energies = ops.sum(network(x, parameters, ops.silu), (1, 2))
+        losses = [ops.mean(ops.square(y)) for y in (energies, *grad(energies, [x]))]
+        return with_gradients(ops.add(*losses), parameters)
+
+    net = check(step, points(molecules, 7, 3), *layers(3, 20, 20, 1), tolerance=2e-5)
+    assert [region.rows for region in regions(net)] == tiled_rows
+
+
 def test_a_batch_that_only_divides_another_keeps_its_own_region():
     def step(a, b, *parameters):
         losses = [ops.mean(ops.square(network(x, parameters))) for x in (a, b)]

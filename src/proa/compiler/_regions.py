@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from proa.compiler import _costs
 from proa.compiler._from_ops import as_loops
-from proa.compiler._nodes import Matmul, Node, pruned, sources_of, writers
+from proa.compiler._nodes import Matmul, Node, Reduce, pruned, sources_of, writers
 from proa.compiler._row_ranges import mask_row_ranges
 from proa.compiler._rows import (
     Region,
@@ -50,7 +50,8 @@ def _fetched(forms: Iterable[Node]) -> set[View]:
 def _with_regions(
     nodes: Sequence[Node], results: Collection[Buffer], accept: Callable[[Region], bool]
 ) -> Sequence[Node]:
-    batches = {_seeded_batch(node) for node in nodes} - {0}
+    seeds = _seeds(nodes)
+    batches = set(seeds.values())
     nodes = pruned(mask_row_ranges(nodes, batches), results)
 
     def priority(rows: int) -> tuple[int, int]:
@@ -58,19 +59,32 @@ def _with_regions(
         return -max(batch for batch in batches if streams_per_row(batch, rows)), rows
 
     for rows in sorted(batches, key=priority):
-        nodes = _RegionFinder(nodes, rows).rewrite(results, accept)
+        own = [buffer for buffer, batch in seeds.items() if batch == rows]
+        nodes = _RegionFinder(nodes, rows, own).rewrite(results, accept)
     return nodes
 
 
-def _seeded_batch(node: Node) -> int:
-    """The number of rows of the region that may grow from `node`, or 0."""
-    return batch_size(node) if isinstance(node, Matmul) and node.output.shape[0] > 1 else 0
+def _seeds(nodes: Sequence[Node]) -> dict[Buffer, int]:
+    """The results that a region may grow from, each with its number of rows.
+
+    They are those of products, and of reductions over groups of a product's rows, such as the atoms
+    of each molecule. A tile of whole groups holds such a reduction too.
+    """
+    products = [node for node in nodes if isinstance(node, Matmul) and node.output.shape[0] > 1]
+    seeds = {node.output.buffer: batch_size(node) for node in products}
+    batches = set(seeds.values())
+    for total in [node.output for node in nodes if isinstance(node, Reduce)]:
+        if len(total.shape) > 1 and total.strides[0] and not total.strides[1]:
+            groups, members = total.shape[:2]
+            if groups * members in batches and streams_per_row(groups * members, groups):
+                seeds[total.buffer] = groups
+    return seeds
 
 
 class _RegionFinder:
     """Works on buffers, since all the nodes that write one have to be in the same region."""
 
-    def __init__(self, nodes: Sequence[Node], rows: int) -> None:
+    def __init__(self, nodes: Sequence[Node], rows: int, seeds: Iterable[Buffer]) -> None:
         self._nodes = nodes
         self._rows = rows
         written = writers(nodes)
@@ -81,10 +95,10 @@ class _RegionFinder:
         self._by_row: dict[Buffer, set[Buffer]] = {}
         self._other: dict[Buffer, set[Buffer]] = {}
         self._joined: DisjointSets[Buffer] = DisjointSets()
-        self._find_members()
+        self._find_members(seeds)
 
-    def _find_members(self) -> None:
-        """The members are joined to a product of this batch by values that keep their rows."""
+    def _find_members(self, seeds: Iterable[Buffer]) -> None:
+        """The members are joined to a seed by values that keep their rows."""
         capable: dict[Buffer, list[Node]] = {}
         for buffer, nodes in self._writers.items():
             each = [by_rows(node, self._rows) for node in nodes]
@@ -104,9 +118,9 @@ class _RegionFinder:
                     (by_row if position < count and is_by_row(view) else other).add(view.buffer)
             for source in by_row:
                 sets.join(buffer, source)
-        seeds = {sets.find(b) for b in capable if _seeded_batch(self._writers[b][0]) == self._rows}
+        seeded = {sets.find(buffer) for buffer in seeds if buffer in capable}
         self._forms = {
-            buffer: forms for buffer, forms in capable.items() if sets.find(buffer) in seeds
+            buffer: forms for buffer, forms in capable.items() if sets.find(buffer) in seeded
         }
         for buffer, nodes in self._writers.items():
             if buffer not in self._forms:
