@@ -62,6 +62,11 @@ ANY_BATCH = lines("""
     z = lib.tensor([nan, inf, -inf, 1]); z.nan_to_num(), z.nan_to_num(1, 2, 3), n.nan_to_num()
     x.asinh(), (x * x + 1.5).acosh(), (x / 4).atanh(), n.asinh(), (v * 0).asinh()
     x.t().mm(y), x.mv(v), x[:, 0].dot(y[:, 1]), lib.outer(x[:, 0], v), c[..., 0].bmm(c[..., 1].mT)
+    lib.einsum("ni,nj->ij", x, y), lib.einsum("ni,ni->n", [x, y]), lib.einsum("ni,i", x, v)
+    lib.einsum("n i, n j -> n j i", x, y), lib.einsum("ba", x), lib.einsum("ni,ni->", n, n)
+    lib.einsum("...ij,...kj->...ik", c, c), lib.einsum("a...c,...->a", c, c[0, :1, :, 0])
+    lib.einsum("ni,nijk,i,->kn", x, c, v, s), lib.einsum("niik->nik", c[:, :, :3])
+    lib.einsum("ni,ni->n", x, y[:, :1]), lib.einsum("ni,nj->n", x, y), lib.einsum("ni,i->ni", f, v)
     x.sum(), x.sum(1), x.sum((0, 1), True), lib.sum(x, axis=0, keepdims=True), m.sum(), s.sum(0)
     n.sum(dtype=lib.int32), f.sum(0, dtype=lib.float64), n.mean(dtype=lib.float64)
     x.mean(), x.mean(-1, keepdim=True), x.prod(), x.prod(1), n.prod(0), s.mean(-1)
@@ -116,6 +121,8 @@ ANY_BATCH = lines("""
 """)
 
 FIXED_SHAPES = lines("""
+    x.trace(), x.t().trace(), n.trace(), x.diag(), x.diag(1), x.diag(-2), x.diag(5), x.t().diag(2)
+    v.diag(), v.diag(2), lib.diag(v, -1), v[:0].diag(1), lib.einsum("iii", c[:3, :, :3, 0])
     lib.tensor(1), lib.tensor(True), lib.tensor(0.1), lib.tensor(1e40), lib.tensor(np.float64(1))
     lib.tensor([]), lib.tensor([[], []]), lib.tensor([[1, 2.5]]), lib.tensor([True, 2])
     lib.tensor(range(3)), lib.tensor([0.1], dtype=lib.float64), lib.tensor([2**62 + 1, 0])
@@ -233,6 +240,13 @@ ERRORS = [
     ("f[m.t()] = 1; f", "indexing", IndexError),
     ("f[0] = f; f", "indexing", RuntimeError),
     ("x[0] = 1; x", "indexing", RuntimeError),
+    ("lib.einsum('ij,jk', x, y)", "einsum", RuntimeError),
+    ("lib.einsum('ij,jk', x)", "einsum", RuntimeError),
+    ("lib.einsum('i', x)", "einsum", RuntimeError),
+    ("lib.einsum('ii', x)", "einsum", RuntimeError),
+    ("lib.einsum('i1', x)", "einsum", RuntimeError),
+    ("lib.einsum('ij->k', x)", "einsum", RuntimeError),
+    ("c.diag()", "diag", RuntimeError),
     ("len(s)", "len", TypeError),
     ("bool(x)", "bool", RuntimeError),
     ("x.to('gpu')", "to", RuntimeError),

@@ -15,6 +15,7 @@ from proa.functions import (
     _data,
     _devices,
     _dtypes,
+    _einsum,
     _methods,
     _movement,
     _products,
@@ -29,6 +30,7 @@ from proa.functions._creation import *
 from proa.functions._data import *
 from proa.functions._devices import *
 from proa.functions._dtypes import *
+from proa.functions._einsum import *
 from proa.functions._movement import *
 from proa.functions._products import *
 from proa.functions._random import *
@@ -45,6 +47,7 @@ if not TYPE_CHECKING:
         *_data.__all__,
         *_devices.__all__,
         *_dtypes.__all__,
+        *_einsum.__all__,
         *_movement.__all__,
         *_products.__all__,
         *_random.__all__,

@@ -18,6 +18,7 @@ from proa.functions import (
     _comparison,
     _creation,
     _devices,
+    _einsum,
     _indexing,
     _movement,
     _mutation,
@@ -122,6 +123,8 @@ class TensorMethods:
     mm = _products.mm
     mv = _products.mv
     outer = _products.outer
+    diag = _einsum.diag
+    trace = _einsum.trace
 
     all = _reductions.all
     any = _reductions.any
