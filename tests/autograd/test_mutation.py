@@ -146,8 +146,9 @@ def random_chain(seed):
 
 def two_orders(library, leaves, tensors):
     results = list(tensors)
-    for _ in range(2):
-        loss = sum(((i + 1) * t).sin().sum() for i, t in enumerate([*tensors, *leaves]))
+    # Not the sine again: that of a gradient in the thousands would magnify its rounding.
+    for function in (library.sin, library.square):
+        loss = sum(function((i + 1) * t).sum() for i, t in enumerate([*tensors, *leaves]))
         tensors = library.autograd.grad(loss, leaves, create_graph=True)
         results += tensors
     return [torch.from_dlpack(t.detach()) for t in results]
