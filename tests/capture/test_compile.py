@@ -125,7 +125,27 @@ def test_a_gradient_through_an_inputs_history_is_refused(compiled):
     with pytest.raises(proa.jit.CaptureError, match=r"(?s)ran before.*test_compile.py:\d+"):
         slope(x * x, x)
     with pytest.raises(proa.jit.CaptureError, match="ran before"):
-        compiled(lambda u: (u * 2).backward())(x * x)
+        compiled(lambda u: (u * 2).backward(create_graph=True))(x * x)
+
+
+def test_backward_goes_on_through_the_history_of_an_input(compiled):
+    points, w = leaf([[1.0, 2.0], [3.0, 4.0]]), leaf(0.5)
+    optimizer = proa.optim.SGD([w], lr=0.01)
+
+    @compiled
+    def step(x, t):
+        optimizer.zero_grad()
+        (w * x * t).sum().backward()
+        optimizer.step()
+
+    step(points[:, :1], points[:, 1:] ** 2)
+    assert points.grad.tolist() == [[2, 2], [8, 12]] and w.item() == pytest.approx(-0.02)
+    step(points[:, :1], points[:, 1:] ** 2)
+    assert points.grad[0, 0].item() == pytest.approx(1.92) and len(step.programs) == 1
+    # The step would use w's gradient before this part of it had arrived.
+    with pytest.raises(proa.jit.CaptureError, match=r"(?s)ran before.*in step"):
+        step(points[:, :1], points[:, 1:] * w)
+    assert w.item() == pytest.approx(-0.54)
 
 
 def test_a_gradient_by_one_result_of_another_is_refused(compiled):

@@ -31,7 +31,7 @@ def for_ops(condition=lambda row: True):
 
 def each(cases, mode, full, quick=None):
     """All the cases, or in a quick run a seeded few where a mode is slow."""
-    limit = 1 if mode == "jit" else None if mode == "eager" else quick
+    limit = 1 if mode == "jit" else None if mode in ("eager", "cpu") else quick
     if full or limit is None or len(cases) <= limit:
         return cases
     return random.Random(cases[0].label + mode).sample(cases, limit)

@@ -41,6 +41,8 @@ class Effects:
     views: list[tuple[Place, list[BaseDescriptor | Selection]]] = field(default_factory=list)
     data: list[tuple[Place, Place]] = field(default_factory=list)
     grads: list[tuple[Place, Place | None]] = field(default_factory=list)
+    # The rest of each `backward()`: (input, its gradient) pairs, and retain_graph.
+    remainders: list[tuple[list[tuple[Place, Place]], bool]] = field(default_factory=list)
 
 
 class Ending:
@@ -67,6 +69,7 @@ class Ending:
             write_backs: dict[Value, Value] = {}
             for traced in externals:
                 self._end_external(traced, write_backs)
+            self._end_remainders()
             self.tracked_outputs = tuple(
                 position
                 for position, value in enumerate(self._outputs[first:], first)
@@ -139,6 +142,12 @@ class Ending:
             self.effects.data.append((place, self._place_of_alias(traced.alias.parent)))
         if external.grad_assigned:
             self._end_grad(traced, place)
+
+    def _end_remainders(self) -> None:
+        gradients.check_remainders(self._state)
+        for rest in self._state.remainders:
+            pairs = [(Place("slots", x.slot), self._output(grad)) for x, grad in rest.gradients]
+            self.effects.remainders.append((pairs, rest.retain_graph))
 
     def _check_escaped_leaves(self, tracked: list[Value]) -> None:
         if self.freed_op or not self._escaped_leaves:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
+from itertools import product
 from operator import or_
 
 from proa import _C, ir
 from proa._C import Tensor
 from proa._capture.source import CaptureError
 from proa._capture.state import State
-from proa._capture.tensors import External, Traced
+from proa._capture.tensors import External, Remainder, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.ir import SourceLine, Value, ops
 
@@ -45,10 +46,15 @@ def differentiate(
     create_graph: bool,
 ) -> dict[Traced, Value]:
     """Records a `grad` op. Gives the gradient of each input, or leaf, that the outputs reach."""
-    _check_outside_histories(state, outputs, inputs)
+    computed = _computed_inputs(state, outputs)
     if inputs is None:
+        if computed and create_graph:
+            raise outside_history_error(state.builder.source)
         targets = {x: leaf for leaf, x in state.leaves.items() if x.alias.read().requires_grad}
+        targets |= {state.externals[id(x.tensor)]: origin for origin, x in computed.items()}
     else:
+        asked = [traced.external for traced in inputs if traced.external]
+        _require_unrelated(state, computed.values(), asked, state.builder.source)
         targets = {x: x.alias.origin for x in inputs if x.alias.read()}
     reached = _reached(state, outputs, list(targets.values()))
     targets = {traced: value for traced, value in targets.items() if value in reached}
@@ -68,7 +74,21 @@ def differentiate(
         results = tuple(map(ops.detach, results))
     if not retain_graph:
         state.rehearsal.free(outputs, by)
-    return dict(zip(targets, results, strict=True))
+    found = dict(zip(targets, results, strict=True))
+    if inputs is None and computed:
+        passed_on = [(x, found.pop(state.externals[id(x.tensor)])) for x in computed.values()]
+        state.remainders.append(Remainder(passed_on, retain_graph, state.builder.source))
+    return found
+
+
+def check_remainders(state: State) -> None:
+    """A remainder runs last, so it must reach nothing that the program updates."""
+    involved = [x for x in state.real_tensors() if x.origin and (x.grad_known or x.written)]
+    for remainder in state.remainders:
+        computed = [external for external, _ in remainder.gradients]
+        if any(external.written for external in computed):
+            raise outside_history_error(remainder.where)
+        _require_unrelated(state, computed, involved, remainder.where)
 
 
 def _reached(state: State, outputs: Sequence[Value], targets: list[Value]) -> set[Value]:
@@ -76,23 +96,25 @@ def _reached(state: State, outputs: Sequence[Value], targets: list[Value]) -> se
     return {target for bit, target in enumerate(targets) if mask >> bit & 1}
 
 
-def _check_outside_histories(
-    state: State, outputs: Sequence[Value], inputs: Sequence[Traced] | None
-) -> None:
-    """A gradient that reaches an input with a history must have nowhere further to go."""
+def _computed_inputs(state: State, outputs: Sequence[Value]) -> dict[Value, External]:
+    """The inputs with a history of their own that a gradient of `outputs` reaches, by origin."""
     computed = {x.origin: x for x in state.real_tensors() if x.origin and not x.was_leaf}
-    for value in _reached(state, outputs, list(computed)) if computed else ():
-        if inputs is None:
-            raise outside_history_error(state.builder.source)
-        for target in (traced.external for traced in inputs):
-            if target and target is not computed[value]:
-                _require_unrelated(state, computed[value], target)
+    reached = _reached(state, outputs, list(computed)) if computed else set()
+    return {origin: external for origin, external in computed.items() if origin in reached}
 
 
-def _require_unrelated(state: State, computed: External, target: External) -> None:
-    if state.outer or _C.depends_on(computed.tensor, target.tensor):
-        raise outside_history_error(state.builder.source)
-    state.unrelated.setdefault((computed.slot, target.slot), state.builder.source)
+def _require_unrelated(
+    state: State,
+    computed: Iterable[External],
+    targets: Iterable[External],
+    where: SourceLine | None,
+) -> None:
+    """No history of `computed` may lead to a target, on this run or a later one."""
+    for source, target in product(computed, targets):
+        if source is not target:
+            if state.outer or _C.depends_on(source.tensor, target.tensor):
+                raise outside_history_error(where)
+            state.unrelated.setdefault((source.slot, target.slot), where)
 
 
 def is_leaf(traced: Traced) -> bool:

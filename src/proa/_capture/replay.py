@@ -51,6 +51,10 @@ class Replay:
         ]
         self._data = [(at(target), at(source)) for target, source in effects.data]
         self._new_grads = [(at(target), grad and at(grad)) for target, grad in effects.grads]
+        self._remainders = [
+            ([at(root) for root, _ in pairs], [at(seed) for _, seed in pairs], retain_graph)
+            for pairs, retain_graph in effects.remainders
+        ]
         self._returned = list(map(at, ending.returned))
         written = {external.slot for external in externals if external.written}
         # Which slots are written: only an overlap with one of those changes the program.
@@ -101,6 +105,8 @@ class Replay:
             table[target].data = table[source]
         for target, grad in self._new_grads:
             table[target].grad = None if grad is None else table[grad]
+        for roots, seeds, retain in self._remainders:
+            _C.backward([table[x] for x in roots], [table[x] for x in seeds], (), retain, False)
         return [table[position] for position in self._returned]
 
 

@@ -12,7 +12,7 @@ from proa._capture.aliases import Alias
 from proa._capture.overlap import propagate, span_of
 from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
-from proa._capture.tensors import External, Slots, Traced
+from proa._capture.tensors import External, Remainder, Slots, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value
@@ -57,6 +57,7 @@ class State:
         self.outside_origins: list[Value] = []  # inputs that require grad, and have no slot
         # (a, b) of slots: an inner gradient by b is whole only while a's history does not reach b.
         self.unrelated: dict[tuple[int, int], SourceLine | None] = {}
+        self.remainders: list[Remainder] = []
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()

@@ -12,7 +12,7 @@ from proa._capture.aliases import Alias
 from proa._capture.sizes import wrapped
 from proa._size import Size
 from proa.autograd._recorder import Recorder
-from proa.ir import Value
+from proa.ir import SourceLine, Value
 from proa.rules.dtypes import float64
 
 
@@ -52,6 +52,15 @@ class External:
     written_with_history: bool = False
     grad_known: bool = False
     grad_assigned: bool = False
+
+
+@dataclass
+class Remainder:
+    """The part of a `backward()` that lies before the program, and so runs eagerly after it."""
+
+    gradients: list[tuple[External, Value]]  # of the inputs that have a history
+    retain_graph: bool
+    where: SourceLine | None
 
 
 @dataclass

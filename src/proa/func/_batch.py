@@ -9,6 +9,7 @@ from typing import Any
 from proa import _C, _C_ops, autograd, ir, transforms
 from proa._C import Tensor
 from proa._capture.aliases import Alias
+from proa._capture.gradients import outside_history_error
 from proa._capture.interpret import interpret
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import unwrapped
@@ -87,6 +88,8 @@ class Batch:
         return found[: len(results)]
 
     def _writes(self) -> list[tuple[Tensor, bool, ir.Value]]:
+        if remainders := self._state.remainders:
+            raise outside_history_error(remainders[0].where)
         writes = [
             (x, True, root.read()) for x, root in self._batches.values() if root.memory.version
         ]
