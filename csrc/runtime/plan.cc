@@ -1,5 +1,7 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
+
 #include "core/allocator.h"
 #include "core/pool.h"
 #include "kernels/copy.h"
@@ -7,11 +9,51 @@
 namespace proa::runtime {
 namespace {
 
-// Steps are made for contiguous inputs, so any other is copied first.
+// Steps are made for contiguous inputs, so any other is copied first. So is one that they update
+// in place, if it shares memory with another.
 struct Gather {
   Array strided;
   Array dense;
 };
+
+// For each argument, whether the range of addresses that it spans meets another's.
+std::vector<bool> find_overlaps(std::span<PyObject* const> arguments) {
+  struct Range {
+    const char* begin;
+    const char* end;
+    size_t index;
+  };
+  std::vector<Range> ranges;
+  ranges.reserve(arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Array& array = impl_of(arguments[i]);
+    if (array.numel() == 0) continue;
+    const char* begin = array.as<char>();
+    ranges.push_back({begin, begin + extent(array) * itemsize(array.dtype), i});
+  }
+  std::ranges::sort(ranges, {}, &Range::begin);
+  std::vector<bool> overlaps(arguments.size());
+  const Range* farthest = nullptr;
+  for (const Range& range : ranges) {
+    if (farthest && range.begin < farthest->end) {
+      overlaps[range.index] = overlaps[farthest->index] = true;
+    }
+    if (!farthest || range.end > farthest->end) farthest = &range;
+  }
+  return overlaps;
+}
+
+// The arguments that cannot be updated in place on this run. Empty where the plan updates none.
+std::vector<bool> entangled_targets(std::span<const WriteBack> write_backs,
+                                    std::span<PyObject* const> arguments) {
+  if (std::ranges::none_of(write_backs, &WriteBack::in_place)) return {};
+  const std::vector<bool> overlaps = find_overlaps(arguments);
+  std::vector<bool> entangled(arguments.size());
+  for (const WriteBack& write : write_backs) {
+    entangled[write.input] = write.in_place() && overlaps[write.input];
+  }
+  return entangled;
+}
 
 }  // namespace
 
@@ -42,9 +84,10 @@ Ref Plan::run(std::span<PyObject* const> arguments) const {
   targets.reserve(write_backs.size());
   for (PyObject* argument : arguments) storages.push_back(impl_of(argument).storage);
   for (const WriteBack& write : write_backs) targets.push_back(impl_of(arguments[write.input]));
-  for (PyObject* argument : arguments) {
-    const Array& input = impl_of(argument);
-    if (input.is_contiguous()) {
+  const std::vector<bool> entangled = entangled_targets(write_backs, arguments);
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Array& input = impl_of(arguments[i]);
+    if (input.is_contiguous() && (entangled.empty() || !entangled[i])) {
       bases.push_back(input.data);
       continue;
     }
@@ -66,7 +109,8 @@ Ref Plan::run(std::span<PyObject* const> arguments) const {
     for (const Gather& gather : gathers) kernels::copy(gather.strided, gather.dense);
     run_steps(steps, bases.data(), memory.as<char>() + arena_bytes);
     for (size_t i = 0; i < write_backs.size(); ++i) {
-      kernels::copy(write_backs[i].source.resolve(bases.data()), targets[i]);
+      const Array source = write_backs[i].source.resolve(bases.data());
+      if (source.data != targets[i].data) kernels::copy(source, targets[i]);
     }
   }
   for (const WriteBack& write : write_backs) storages[write.input].bump_version();

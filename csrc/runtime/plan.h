@@ -12,7 +12,9 @@ namespace proa::runtime {
 
 struct WriteBack {
   int64_t input;
-  Operand source;  // never in an input's memory
+  Operand source;  // in no input's memory, unless the steps update this very input
+
+  bool in_place() const { return source.base == 1 + input; }
 };
 
 // The bases of a run are the arena, then the inputs, the results and the fixed tensors.

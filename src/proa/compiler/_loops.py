@@ -182,6 +182,9 @@ class Call:
     row_multiple: int = 1
     tasks: int = 1
     fallible: list[OpDesc] = field(default_factory=list)  # the ops that may report a fault
+    # Pointers (stored, loaded) that may be the same: each element is loaded before it is stored,
+    # and never after.
+    may_coincide: frozenset[tuple[int, int]] = frozenset()
 
     def __str__(self) -> str:
         return f"{self.rows} rows, {self.tasks} tasks, arguments {self.arguments}\n{self.kernel}"

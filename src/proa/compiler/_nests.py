@@ -71,7 +71,23 @@ def _split_kept_axis(builder: _NestBuilder, vector_axis: int, width: int, thread
     call = builder.finish(vector_axis, width, axis)
     call.rows, call.row_multiple = shape[axis], width if axis == vector_axis else 1
     call.tasks = min(tasks, math.ceil(call.rows / call.row_multiple))
+    if shape[vector_axis] % width == 0:  # else the last vector would load what was stored
+        call.may_coincide = _loaded_before_stored(call)
     return call
+
+
+def _loaded_before_stored(call: Call) -> frozenset[tuple[int, int]]:
+    nest = call.kernel
+    assert isinstance(nest, Nest)
+    loaded: list[Access] = []
+    pairs = []
+    for line in nest.body:
+        if line.op == "load":
+            loaded.append(nest.accesses[line.immediate])
+        elif line.op == "store":
+            stored = nest.accesses[line.immediate]
+            pairs += [(stored.pointer, a.pointer) for a in loaded if a.strides == stored.strides]
+    return frozenset([(a, b) for a, b in pairs if a is not None and b is not None])
 
 
 def schedule_in_tile(group: Group, rows: int, target: Target) -> Call:

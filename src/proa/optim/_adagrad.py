@@ -54,8 +54,8 @@ class Adagrad(AdaptiveOptimizer):
         lr_decay = self._number(index, "lr_decay")
 
         def update(param: Tensor, grad: Tensor, state: State) -> None:
-            size = ops.add_(state["sum"], grad * grad).sqrt() + eps
-            param -= grad / size * (lr / (1 + (state["step"] - 1) * lr_decay))
+            total = ops.blend_square_(state["sum"], grad, 1, 1)
+            ops.descend_(param, grad, total, 1, eps, lr / (1 + (state["step"] - 1) * lr_decay))
 
         return update
 
@@ -107,10 +107,11 @@ class RMSprop(AdaptiveOptimizer):
             square = average.update_square(state["square_avg"], grad)
             if group["centered"]:
                 square = square - average.update(state["grad_avg"], grad).square()
-            change = grad / (square.sqrt() + eps)
-            if momentum is not None:
-                change = ops.add_(state["momentum_buffer"].mul_(momentum), change)
-            param -= change * lr
+            if momentum is None:
+                ops.descend_(param, grad, square, 1, eps, lr)
+            else:
+                change = grad / (square.sqrt() + eps)
+                ops.blend_(param, ops.blend_(state["momentum_buffer"], change, momentum, 1), 1, -lr)
 
         return update
 
@@ -156,6 +157,6 @@ class Adadelta(AdaptiveOptimizer):
             size = (average.update_square(state["square_avg"], grad) + eps).sqrt()
             change = (state["acc_delta"] + eps).sqrt() / size * grad
             average.update_square(state["acc_delta"], change)
-            param -= change * lr
+            ops.blend_(param, change, 1, -lr)
 
         return update

@@ -62,8 +62,8 @@ class Adam(AdaptiveOptimizer):
             if amsgrad:
                 largest = state["max_exp_avg_sq"]
                 square = largest.copy_(ops.maximum(largest, square))
-            size = square.sqrt() * second.weight(state["step"]).rsqrt() + eps
-            param -= mean / size * (lr / first.weight(state["step"]))
+            scale, rate = second.weight(state["step"]).rsqrt(), lr / first.weight(state["step"])
+            ops.descend_(param, mean, square, scale, eps, rate)
 
         return update
 

@@ -106,8 +106,8 @@ class NAdam(AdaptiveOptimizer):
             square = second.update_square(state["exp_avg_sq"], grad)
             now, ahead = momentum(step), momentum(step + 1)
             product = state["mu_product"].mul_(now)
-            blend = grad * ((1 - now) / (1 - product)) + mean * (ahead / (1 - product * ahead))
-            param -= blend / ((square / second.weight(step)).sqrt() + eps) * lr
+            blend = ops.blend(grad, mean, (1 - now) / (1 - product), ahead / (1 - product * ahead))
+            ops.descend_(param, blend, square, second.weight(step).rsqrt(), eps, lr)
 
         return update
 

@@ -77,7 +77,7 @@ class AdaptiveOptimizer(RecordableOptimizer):
             if decays and decoupled:
                 param *= 1 - lr * weight_decay
             elif decays:
-                grad = grad + param * weight_decay
+                grad = ops.blend(grad, param, 1, weight_decay)
             ops.add_(state["step"], 1)
             rule(param, grad, state)
 
@@ -91,10 +91,10 @@ class Average:
         self._kept, self._added = kept, 1 - kept
 
     def update(self, mean: Tensor, value: Tensor) -> Tensor:
-        return ops.add_(mean.mul_(self._kept), value * self._added)
+        return ops.blend_(mean, value, self._kept, self._added)
 
     def update_square(self, mean: Tensor, value: Tensor) -> Tensor:
-        return ops.add_(mean.mul_(self._kept), value * self._added * value)
+        return ops.blend_square_(mean, value, self._kept, self._added)
 
     def weight(self, step: Tensor) -> Tensor:
         """The factor by which a mean that started from zero falls short after `step` updates."""

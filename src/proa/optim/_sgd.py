@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.functions import zeros, zeros_like
 from proa.nn._arguments import refuse
@@ -72,24 +73,23 @@ class SGD(RecordableOptimizer):
         momentum = self._number(index, "momentum") if has_momentum else 0
         dampening = self._number(index, "dampening") if dampens else 0
 
-        def dampened(grad: Tensor, state: State) -> Tensor:
+        def share_of_grad(state: State) -> Number:
             if "step" not in state:
-                return grad * (1 - dampening) if dampens else grad
+                return 1 - dampening
             step: Tensor = state["step"]
             share = 1 - dampening * step.sign()
             step += 1
-            return grad * share
+            return share
 
         def update(param: Tensor, grad: Tensor, state: State) -> None:
             if maximize:
                 grad = -grad
             if decays:
-                grad = grad + param * weight_decay
+                grad = ops.blend(grad, param, 1, weight_decay)
             if has_momentum:
                 velocity = state["momentum_buffer"]
-                velocity *= momentum
-                velocity += dampened(grad, state)
-                grad = grad + velocity * momentum if nesterov else velocity
-            param -= grad * lr
+                ops.blend_(velocity, grad, momentum, share_of_grad(state))
+                grad = ops.blend(grad, velocity, 1, momentum) if nesterov else velocity
+            ops.blend_(param, grad, 1, -lr)
 
         return update

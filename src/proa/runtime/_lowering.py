@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from proa import _C
 from proa.ir import OpDesc, SourceLine
+from proa.runtime._in_place import updated_in_place
 from proa.runtime._memory import Lifetime, aligned, place
 from proa.runtime._steps import TASK_INDEX, CopyStep, KernelStep, Launch, Step
 
@@ -55,8 +56,12 @@ def lower(
             handle = _copied(handle, steps)
         places[handle.buffer] = (len(places) + 1, 0)
 
+    shared = updated_in_place(steps, inputs, sources, places.keys())
+    bases = len(places)
+    places.update((source, places[target]) for source, target in shared.items())
+
     uses = [step.handles for step in steps] + [list(sources.values())]
-    fixed, arena_bytes = _place_the_rest(uses, places)
+    fixed, arena_bytes = _place_the_rest(uses, places, bases)
     launches = [step for step in steps if isinstance(step, Launch)]
     scratch_bytes = max((s.tasks * aligned(s.scratch_bytes) for s in launches), default=0)
     work = _STEP_ELEMENTS * len(steps)
@@ -97,7 +102,9 @@ def _copied(handle: HostTensorHandle, steps: list[Step]) -> HostTensorHandle:
 
 
 def _place_the_rest(
-    uses: Sequence[Sequence[HostTensorHandle | None]], places: dict[Buffer, tuple[int, int]]
+    uses: Sequence[Sequence[HostTensorHandle | None]],
+    places: dict[Buffer, tuple[int, int]],
+    bases: int,
 ) -> tuple[list[_C.Tensor], int]:
     """Fills in `places`. Returns the tensors of the buffers that have one, and the arena's size."""
     fixed: list[_C.Tensor] = []
@@ -111,8 +118,8 @@ def _place_the_rest(
                 first.setdefault(buffer, index)
                 last[buffer] = index
             else:
-                places[buffer] = (len(places) + 1, 0)
                 fixed.append(buffer.memory)
+                places[buffer] = (bases + len(fixed), 0)
     offsets, size = place([Lifetime(b.nbytes, index, last[b]) for b, index in first.items()])
     places.update((buffer, (_ARENA, at)) for buffer, at in zip(first, offsets, strict=True))
     return fixed, size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Final, TypeAlias
@@ -70,6 +70,7 @@ class Launch:
     row_multiple: int = 1  # every `begin` is a multiple of this
     scratch_bytes: int = 0  # for each task
     fallible: Sequence[OpDesc] = ()  # the ops that may set the status, for its message
+    may_coincide: Collection[tuple[int, int]] = ()  # (written, read) handles, by position
     owner: object = None  # whatever keeps the code alive
 
 

@@ -52,6 +52,7 @@ def _launch(
         linked.row_multiple,
         linked.scratch_bytes,
         call.fallible if isinstance(call, Call) else (),
+        call.may_coincide if isinstance(call, Call) else (),
     )
 
 
