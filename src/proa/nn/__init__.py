@@ -31,6 +31,23 @@ from proa.nn._dropout import Dropout
 from proa.nn._layers import Embedding, LayerNorm, Linear
 from proa.nn._losses import CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from proa.nn._module import Module
+from proa.nn._padding import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+)
 from proa.nn._parameter import Parameter
 from proa.nn._shapes import Flatten, Identity, Unflatten
 
@@ -39,6 +56,12 @@ __all__ = [
     "ELU",
     "GELU",
     "SELU",
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
     "Conv2d",
     "ConvTranspose2d",
     "CrossEntropyLoss",
@@ -66,6 +89,12 @@ __all__ = [
     "ParameterList",
     "ReLU",
     "ReLU6",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -76,6 +105,9 @@ __all__ = [
     "Tanh",
     "Tanhshrink",
     "Unflatten",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
     "functional",
     "init",
     "utils",

@@ -27,6 +27,7 @@ from proa.nn.functional._convolution import conv2d, conv_transpose2d
 from proa.nn.functional._dropout import dropout
 from proa.nn.functional._embedding import embedding
 from proa.nn.functional._losses import cross_entropy, l1_loss, mse_loss, nll_loss
+from proa.nn.functional._padding import pad
 
 __all__ = [
     "celu",
@@ -47,6 +48,7 @@ __all__ = [
     "mish",
     "mse_loss",
     "nll_loss",
+    "pad",
     "prelu",
     "relu",
     "relu6",
