@@ -59,7 +59,13 @@ FAULTS = {
     "scalar means nothing": SOUND + "  scalar: input  # <-",
     "combine names nothing": SHAPED
     + "  kind: reduction\n  kernel: probe\n  combine: nothing  # <-",
-    "must have one output": SHAPED + "  kernel: probe\n  returns: [a, b]",
+    "must have one output": ELEMENTWISE + "  scalar: input\n  returns: [a, b]",
+    "is no call with 2 results": with_composite("a, b = tanh(input)  # <-", "return a"),
+    "assign them to as many names": with_composite(
+        "return extreme_along(input, dim, True, True)  # <-"
+    ),
+    "fast_for names dim": SOUND
+    + "  backward: {input: grad}\n  backward_fast: probe_grad\n  fast_for: [dim]  # <-",
     "args must be in parentheses": with_args("Tensor input"),
     "cannot read the argument at 'dim'": with_args("(Tensor input, dim)"),
     "unknown type Matrix": with_args("(Matrix input)"),

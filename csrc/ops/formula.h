@@ -111,6 +111,9 @@ T larger(T a, T b) {
 
 inline int64_t broadcast_size(int64_t a, int64_t b) { return a == 1 ? b : a; }
 
+inline DType dtype_of(const TensorType& type) { return type.dtype; }
+inline Dims sizes_of(const TensorType& type) { return type.shape; }
+
 inline Tensor no_tensor() { return Tensor(); }
 inline bool is_number(const Tensor& operand) { return operand->weak; }
 

@@ -10,15 +10,17 @@
 
 namespace proa {
 
+using Arrays = std::span<const Array* const>;
+
 // `inputs` are the rule's tensor arguments in order, with null for an absent one. Nothing is
-// checked: the op's `infer` must have accepted them, and given the type of `result`.
-using KernelCall = std::function<void(std::span<const Array* const> inputs, const Array& result)>;
+// checked: the op's `infer` must have accepted them, and given the types of `results`.
+using KernelCall = std::function<void(Arrays inputs, Arrays results)>;
 
 // Generated. `parameters` is the tuple of the descriptor's canonical values; `promoted` matters
 // only to elementwise ops. Throws for an op that has no kernel.
 KernelCall bind_kernel(std::string_view op, PyObject* parameters, DType promoted);
 
-inline std::vector<Array> arrays_of(std::span<const Array* const> inputs) {
+inline std::vector<Array> arrays_of(Arrays inputs) {
   std::vector<Array> arrays;
   for (const Array* input : inputs) arrays.push_back(*input);
   return arrays;

@@ -1,6 +1,8 @@
 // What the generated op functions share.
 #pragma once
 
+#include <array>
+
 #include "tensor/tensor.h"
 
 namespace proa {
@@ -12,6 +14,13 @@ inline int64_t element_count(const Tensors&) { return 0; }  // the result is as 
 template <class... Operands>
 bool is_long_kernel(const Operands&... operands) {
   return (element_count(operands) + ...) > 16384;
+}
+
+template <size_t count>
+std::array<Tensor, count> empty(const std::array<TensorType, count>& types) {
+  std::array<Tensor, count> tensors;
+  for (size_t i = 0; i < count; ++i) tensors[i] = empty(types[i]);
+  return tensors;
 }
 
 inline const Array* optional_array(const Tensor& tensor) { return tensor ? &*tensor : nullptr; }

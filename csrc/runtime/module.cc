@@ -72,13 +72,12 @@ Launch::Task read_task(PyObject* object) {
 
 std::variant<ArrayCall, Launch> read_action(const std::string& kind, PyObject* details) {
   if (kind == "copy") {
-    return [](std::span<const Array* const> inputs, const Array& result) {
-      kernels::copy(*inputs[0], result);
-    };
+    return ArrayCall{[](Arrays from, Arrays to) { kernels::copy(*from[0], *to[0]); }, 1};
   }
   if (kind == "kernel") {
-    const auto [op, parameters, promoted] = fields<3>(details);
-    return bind_kernel(as_string(op, "op"), parameters, as_dtype(promoted, "promoted"));
+    const auto [op, parameters, promoted, results] = fields<4>(details);
+    return ArrayCall{bind_kernel(as_string(op, "op"), parameters, as_dtype(promoted, "promoted")),
+                     as_int(results, "results")};
   }
   if (kind != "launch") fail(ErrorKind::ValueError, "there is no step of kind ", kind);
   const auto [address, scratch_bytes, tasks] = fields<3>(details);

@@ -43,7 +43,8 @@ void run_call(const ArrayCall& call, std::span<const Operand> operands, void* co
     arrays.back().data = operand.address(bases);
     pointers.push_back(&arrays.back());
   }
-  call({pointers.begin(), pointers.end() - 1}, arrays.back());
+  const auto first_result = pointers.end() - call.results;
+  call.run({pointers.begin(), first_result}, {first_result, pointers.end()});
 }
 
 }  // namespace

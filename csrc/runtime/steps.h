@@ -28,8 +28,12 @@ struct Operand {
   }
 };
 
-// A library kernel or a copy. The step's last operand is the result; an absent input is null.
-using ArrayCall = std::function<void(std::span<const Array* const> inputs, const Array& result)>;
+// A library kernel or a copy. The step's last operands are the results; an absent input is null.
+struct ArrayCall {
+  std::function<void(std::span<const Array* const> inputs, std::span<const Array* const> results)>
+      run;
+  int64_t results;
+};
 
 // Generated code, called once for each task.
 struct Launch {

@@ -7,9 +7,9 @@ from typing import Any
 
 from proa._C import get_default_dtype as default_dtype
 from proa._errors import DTypeError, ShapeError
-from proa.ir._program import Number, Value, literal
+from proa.ir._program import Number, TensorType, Value, literal
 from proa.ir._sizes import Shape, Size, SymbolicSize, broadcast_size, may_equal, size_max, size_min
-from proa.rules.dtypes import compute_dtype, is_float
+from proa.rules.dtypes import DType, compute_dtype, is_float
 
 __all__ = [
     "DTypeError",
@@ -18,6 +18,7 @@ __all__ = [
     "compute_dtype",
     "contiguous_strides",
     "default_dtype",
+    "dtype_of",
     "is_float",
     "is_number",
     "larger",
@@ -25,6 +26,7 @@ __all__ = [
     "no_tensor",
     "number",
     "product",
+    "sizes_of",
     "smaller",
     "wrap_number",
 ]
@@ -48,6 +50,14 @@ def smaller(a: Any, b: Any) -> Any:
 
 def larger(a: Any, b: Any) -> Any:
     return size_max(a, b) if SymbolicSize in (type(a), type(b)) else max(a, b)
+
+
+def dtype_of(type_: TensorType) -> DType:
+    return type_.dtype
+
+
+def sizes_of(type_: TensorType) -> Shape:
+    return type_.shape
 
 
 def wrap_number(operand: Value | Number) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from proa.ir._descriptor import BaseDescriptor
 from proa.ir._program import OpDesc, TensorType, Value
 from proa.ir._sizes import Shape, Size
 from proa.rules.dtypes import DType
-from proa.rules.types import Type
+from proa.rules.types import Type, wants
 
 
 @dataclass(frozen=True)
@@ -19,21 +19,37 @@ class StGradNode:
     """An op's `backward` formulas, ready to append its gradient to the current program."""
 
     grads: tuple[str, ...]
-    formulas: dict[str, tuple[Callable[..., Value], tuple[str, ...]]]
+    formulas: dict[str, tuple[Callable[..., Any], tuple[str, ...]]]  # arguments may share one
     saves: dict[str, tuple[str, ...]]  # for each argument, the tensors that its formula reads
 
     def gradient(self, op: OpDesc, grads: Sequence[Value], position: int) -> Value:
-        """The gradient of `op.inputs[position]`, given one for each output.
+        """The gradient of `op.inputs[position]` alone."""
+        return next(self.gradients(op, grads, [position]))
 
-        It may still have the shape and dtype that the input was broadcast and promoted to.
+    def gradients(
+        self, op: OpDesc, grads: Sequence[Value], positions: Sequence[int]
+    ) -> Iterator[Value]:
+        """The gradients of the inputs at `positions`, given one for each output.
+
+        Each may still have the shape and dtype that the input was broadcast and promoted to.
         """
         info = OPS[op.type]
         names = [name for name, _ in info.arguments]
         known = dict(zip(names, info.bind(op.inputs, op.descriptor), strict=True))
         known.update(zip(info.outputs, op.outputs, strict=True))
-        known.update(zip(self.grads, grads, strict=True), position=position)
-        formula, needs = self.formulas[info.input_name(position)]
-        return formula(*[known[name] for name in needs])
+        known.update(zip(self.grads, grads, strict=True))
+        asked = [info.input_name(position) for position in positions]
+        known.update((wants(name), name in asked) for name in self.formulas)
+        shared: dict[str, Value] = {}
+        for position, name in zip(positions, asked, strict=True):
+            if name not in shared:
+                formula, needs = self.formulas[name]
+                known["position"] = position
+                found = formula(*[known[need] for need in needs])
+                if isinstance(found, tuple):
+                    served = [key for key, (own, _) in self.formulas.items() if own is formula]
+                    shared.update(zip(served, found, strict=True))
+            yield shared.get(name, found)
 
 
 @dataclass(frozen=True)
@@ -53,7 +69,7 @@ class OpInfo:
     combine: str | None  # of a reduction: the elementwise op that it folds
     axes: tuple[str, ...] | None  # if set, a leading batch axis only shifts these parameters
     # Otherwise the op on a batch. It also takes whether each input has the axis, and its size.
-    batch: Callable[..., Value] | None = None
+    batch: Callable[..., Any] | None = None
     composite: Callable[..., Any] | None = None
     gradient: StGradNode | None = None
     # Of an elementwise op or predicate; takes only the inputs.

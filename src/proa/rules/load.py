@@ -13,13 +13,13 @@ import yaml
 from proa.rules import lower
 from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError
 from proa.rules.syntax import Text, names_in, parse_arguments, parse_body, parse_helpers
-from proa.rules.types import Type
+from proa.rules.types import Type, wants
 
 RULE_FOLDER = Path(__file__).parent / "ops"
 
 _FIELDS = {
     *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
-    *("backward", "backward_fast", "linear", "axes", "batch", "forms", "operator"),
+    *("backward", "backward_fast", "fast_for", "linear", "axes", "batch", "forms", "operator"),
 }
 _KINDS: dict[str, set[str]] = {
     "elementwise": {"dtypes", "scalar"},
@@ -175,20 +175,26 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         raise RuleError(entry.where, f"{name} needs a kernel or a composite")
     if "batch" in entry.nodes:
         _make_batch(rule, entry.text("batch"))
-    if rule.has_kernel and len(outputs) > 1:
-        raise RuleError(entry.where, f"{name} has a kernel, so it must have one output")
+    if len(outputs) > 1 and (elementwise or kind == "view"):
+        raise RuleError(entry.where, f"{name} is of kind {kind}, so it must have one output")
     if elementwise and "infer" in entry.nodes:
         _add_checks(rule, entry.text("infer"))
     _register(book, rule, composite)
 
     backward = entry.mapping("backward")
     rule.text |= {f"backward: {key}": text.value for key, text in backward.items()}
-    if fast := entry.word("backward_fast"):
-        if not backward or len(outputs) > 1:
-            raise RuleError(entry.where, "backward_fast needs a backward and a single output")
-        first = next(iter(backward))
-        backward[first] = _declare_fast(book, rule, fast, backward[first])
     rule.backward = {key: _backward(rule, key, text) for key, text in backward.items()}
+    if "backward_fast" in entry.nodes or "fast_for" in entry.nodes:
+        fast = entry.word("backward_fast") or entry.text("backward_fast").value
+        if not backward:
+            raise RuleError(entry.where, "backward_fast needs a backward")
+        covered = entry.words("fast_for", backward) or list(backward)[:1]
+        texts = {key: text for key, text in backward.items() if key in covered}
+        if len(texts) > 1 or len(outputs) > 1:
+            rule.backward |= dict.fromkeys(texts, _declare_joint(book, rule, fast, texts))
+        else:
+            ((key, text),) = texts.items()
+            rule.backward[key] = _backward(rule, key, _declare_fast(book, rule, fast, text))
 
 
 def _check_fields(name: str, kind: str | None, entry: _Entry) -> None:
@@ -264,7 +270,15 @@ def _make_view(rule: Rule, entry: _Entry) -> None:
 def _make_batch(rule: Rule, text: Text) -> None:
     flags = [Argument(f"{a.name}_batched", Type.BOOL) for a in rule.inputs]
     arguments = [*rule.arguments, *flags, Argument("batch_size", Type.INT)]
-    rule.batch = _formula(f"batch_{rule.name}", arguments, text, Type.TENSOR)
+    rule.batch = _formula(f"batch_{rule.name}", arguments, text, *_tensors(rule))
+
+
+def _tensors(rule: Rule) -> list[Type]:
+    return [Type.TENSOR] * len(rule.outputs)
+
+
+def _listed(arguments: Iterable[Argument]) -> str:
+    return ", ".join(argument.name for argument in arguments)
 
 
 def _register(book: RuleBook, rule: Rule, composite: Text | None) -> None:
@@ -272,18 +286,30 @@ def _register(book: RuleBook, rule: Rule, composite: Text | None) -> None:
     book.rules[rule.name] = rule
     if composite is None:
         return
-    results = [Type.TENSOR] * len(rule.outputs)
+    results = _tensors(rule)
     if rule.has_kernel:
         _add_helper(book, _formula(f"unfused_{rule.name}", rule.arguments, composite, *results))
         composite = _in_compute_dtype(rule)
     rule.composite = _formula(f"composite_{rule.name}", rule.arguments, composite, *results)
 
 
+def _bind_types(rule: Rule) -> str:
+    """The op's `infer`, ending not in a return but in an `<output>_type` for each output."""
+    *checks, last = rule.infer.body
+    result = last.value if isinstance(last, ast.Return) else None
+    types = result.elts if isinstance(result, ast.Tuple) else [result] if result else []
+    if len(types) != len(rule.outputs):
+        raise RuleError(rule.infer.where, "infer must end by returning a type for each output")
+    bound = [f"{x}_type = {ast.unparse(t)}" for x, t in zip(rule.outputs, types, strict=True)]
+    return "\n".join([*map(ast.unparse, checks), *bound])
+
+
 def _in_compute_dtype(rule: Rule) -> Text:
     """Calls the composite as the kernel runs: promoted, and with 16-bit floats widened."""
 
     def converted(argument: Argument) -> str:
-        cast = f"cast_to({argument.name}, compute_dtype(common))"
+        dtype = "common" if rule.promote else f"{argument.name}.dtype"
+        cast = f"cast_to({argument.name}, compute_dtype({dtype}))"
         if argument.type is Type.OPTIONAL:
             return f"None if {argument.name} is None else {cast}"
         return cast if argument.type is Type.TENSOR else argument.name
@@ -291,6 +317,10 @@ def _in_compute_dtype(rule: Rule) -> Text:
     inputs = [a.name for a in rule.inputs]
     common = f"promote_{rule.name}({', '.join(inputs)})" if rule.promote else f"{inputs[0]}.dtype"
     call = f"unfused_{rule.name}({', '.join(map(converted, rule.arguments))})"
+    if len(rule.outputs) > 1:
+        narrowed = ", ".join(f"cast_to({x}_wide, dtype_of({x}_type))" for x in rule.outputs)
+        wide = ", ".join(f"{output}_wide" for output in rule.outputs)
+        return Text(f"{_bind_types(rule)}\n{wide} = {call}\nreturn {narrowed}", rule.where)
     result = call if rule.kind == "predicate" else f"cast_to({call}, common)"
     return Text(f"common = {common}\nreturn {result}", rule.where)
 
@@ -328,24 +358,66 @@ def _declare_fast(book: RuleBook, rule: Rule, name: str, formula: Text) -> Text:
         infer = _elementwise_infer(name, arguments, rule.kind, rule.where)
     else:
         infer = _fast_infer(rule, arguments)
-    fast = Rule(
+    fast = _fast_rule(rule, name, arguments, infer, ("result",))
+    fast.text = {"composite": formula.value}
+    if fast.is_elementwise:
+        _make_elementwise(fast, formula)
+    _register(book, fast, formula)
+    return Text(f"{name}({_listed(arguments)})", formula.where)
+
+
+def _declare_joint(book: RuleBook, rule: Rule, name: str, texts: dict[str, Text]) -> Formula:
+    """Declares one op for the gradients of several arguments, or from those of several outputs.
+
+    Returns the formula that calls it. A gradient that is not wanted has no elements.
+    """
+    used = {a.name for key in texts for a in rule.backward[key].arguments}
+    beside = {  # each tensor that the forward op does not take, and the output that it is like
+        given: output
+        for given, output in zip(rule.grads + rule.outputs, rule.outputs * 2, strict=True)
+        if given in used
+    }
+    arguments = [Argument(x, Type.TENSOR) for x in beside if x in rule.grads]
+    arguments += [dataclasses.replace(argument, default=None) for argument in rule.arguments]
+    arguments += [Argument(x, Type.TENSOR) for x in beside if x in rule.outputs]
+    checks = [_bind_types(rule)]
+    checks += [f'check_type("{x}", {x}, {output}_type)' for x, output in beside.items()]
+    types, parts = [], []
+    for key in texts:
+        formula = dataclasses.replace(rule.backward[key], name=f"{name}_{key}")
+        _add_helper(book, formula)
+        types.append(f"same_as({key})")
+        parts.append(f"fitted_to({formula.name}({_listed(formula.arguments)}), {key})")
+        if len(texts) > 1:
+            arguments.append(Argument(wants(key), Type.BOOL))
+            failure = f'"the gradient of {key} is wanted, but there is no {key}", ValueError'
+            checks.append(f"check({key} is not None or not {wants(key)}, {failure})")
+            types[-1] += f" if {wants(key)} else TensorType((0,), {rule.grads[0]}.dtype)"
+            parts[-1] += f" if {wants(key)} else zeros((0,), {rule.grads[0]}.dtype)"
+    infer = Text("\n".join([*checks, f"return {', '.join(types)}"]), rule.where)
+    fast = _fast_rule(rule, name, arguments, infer, tuple(f"{key}_grad" for key in texts))
+    fast.text = {f"composite: {key}_grad": text.value for key, text in texts.items()}
+    _register(book, fast, Text(f"return {', '.join(parts)}", rule.where))
+    call = Text(f"{name}({_listed(arguments)})", rule.where)
+    return _formula(f"backward_{rule.name}", arguments, call, *_tensors(fast))
+
+
+def _fast_rule(
+    rule: Rule, name: str, arguments: list[Argument], infer: Text, outputs: tuple[str, ...]
+) -> Rule:
+    return Rule(
         name=name,
         where=rule.where,
         doc=f"The first derivative of `{rule.name}`, in one kernel.",
         arguments=arguments,
-        outputs=("result",),
-        infer=_infer(name, arguments, infer, 1),
+        outputs=outputs,
+        infer=_infer(name, arguments, infer, len(outputs)),
         descriptor=_descriptor_name(name),
         kind=rule.kind if rule.is_elementwise else None,
         kernel=None if rule.is_elementwise else name,
-        linear=("grad",),
+        linear=("grad",) if len(rule.outputs) == 1 else (),
         axes=rule.axes,
-        text={"composite": formula.value},
     )
-    if fast.is_elementwise:
-        _make_elementwise(fast, formula)
-    _register(book, fast, formula)
-    return Text(f"{name}({', '.join(a.name for a in arguments)})", formula.where)
 
 
 def _fast_infer(rule: Rule, arguments: list[Argument]) -> Text:

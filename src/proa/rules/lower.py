@@ -44,6 +44,8 @@ ERROR_NAMES = ("ShapeError", "DTypeError", "ValueError", "IndexError")
 # Implemented by hand in csrc/ops/formula.h and proa/ir/_formula.py.
 _BUILTINS = {
     "TensorType": ("(int[] shape, DType dtype)", Type.TENSOR_TYPE),
+    "dtype_of": ("(TensorType type)", Type.DTYPE),
+    "sizes_of": ("(TensorType type)", Type.DIMS),
     "product": ("(int[] sizes)", Type.INT),
     "broadcast_size": ("(int a, int b)", Type.INT),
     "contiguous_strides": ("(int[] shape)", Type.DIMS),
@@ -65,6 +67,7 @@ _NUMBERS = (Type.INT, Type.FLOAT, Type.BOOL)
 
 _Signature = tuple[Sequence[Argument], tuple[Type, ...]]
 _Typed = tuple[ast.expr, Type]
+_Results = tuple[ast.expr, tuple[Type, ...]]
 _Scope = dict[str, Type]
 
 
@@ -136,6 +139,12 @@ class _Lowering:
                 node.value, scope[name] = self.expression(node.value, scope)
                 if scope[name] is Type.NONE:
                     node.value, scope[name] = _call("no_tensor"), Type.OPTIONAL
+            case ast.Assign(targets=[ast.Tuple(elts=targets)]):
+                node.value, types = self.several(node.value, len(targets), scope)
+                for target, type_ in zip(targets, types, strict=True):
+                    if not isinstance(target, ast.Name) or target.id in scope:
+                        self.fail(node, f"`{ast.unparse(target)}` must be a new name")
+                    scope[target.id] = type_
             case ast.AugAssign(target=ast.Name(id=name)):
                 if scope.get(name) not in (Type.INT, Type.DIMS):
                     self.fail(node, f"{name} is no int or Dims; tensors are never updated in place")
@@ -150,7 +159,10 @@ class _Lowering:
             case ast.Return(value=ast.Tuple(elts=items)) if len(self.formula.returns) > 1:
                 if len(items) != len(self.formula.returns):
                     self.fail(node, f"expected {len(self.formula.returns)} results")
-                items[:] = [self.expect(item, self.formula.returns[0], scope) for item in items]
+                wanted = zip(items, self.formula.returns, strict=True)
+                items[:] = [self.expect(item, type_, scope) for item, type_ in wanted]
+            case ast.Return(value=ast.Call() as value) if len(self.formula.returns) > 1:
+                node.value, _ = self.several(value, len(self.formula.returns), scope)
             case ast.Return(value=ast.expr() as value) if len(self.formula.returns) == 1:
                 node.value = self.expect(value, self.formula.returns[0], scope)
             case ast.Expr(value=ast.Call(func=ast.Name(id="check"), args=args)):
@@ -243,6 +255,13 @@ class _Lowering:
                 return self.call(node, name, scope)
         self.fail(node, f"formulas do not allow `{ast.unparse(node)}`")
 
+    def several(self, node: ast.expr, count: int, scope: _Scope) -> _Results:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            lowered, types = self.invoke(node, node.func.id, scope)
+            if len(types) == count > 1:
+                return lowered, types
+        self.fail(node, f"`{ast.unparse(node)}` is no call with {count} results")
+
     def subscript(self, node: ast.Subscript, scope: _Scope) -> _Typed:
         if not isinstance(node.slice, ast.Slice):
             node.value, sequence = self.expression(node.value, scope)
@@ -306,9 +325,13 @@ class _Lowering:
                 loop.ifs = [self.expect(test, Type.BOOL, inner) for test in loop.ifs]
                 items.elt = self.expect(items.elt, Type.INT, inner)
                 return node, Type.DIMS
-        arguments, returns = self.signature(node, name)
+        lowered, returns = self.invoke(node, name, scope)
         if len(returns) > 1:
-            self.fail(node, f"{name} has several outputs, which formulas cannot take apart")
+            self.fail(node, f"{name} has several outputs; assign them to as many names")
+        return lowered, returns[0]
+
+    def invoke(self, node: ast.Call, name: str, scope: _Scope) -> _Results:
+        arguments, returns = self.signature(node, name)
         given = dict(zip([a.name for a in arguments], node.args, strict=False))
         for keyword in node.keywords:
             if given.setdefault(str(keyword.arg), keyword.value) is not keyword.value:
@@ -321,7 +344,7 @@ class _Lowering:
             if value is None:
                 self.fail(node, f"{name} needs its argument {argument.name}")
             lowered_args.append(self.expect(value, argument.type, scope))
-        return _call(name, *lowered_args), returns[0]
+        return _call(name, *lowered_args), returns
 
     def signature(self, node: ast.Call, name: str) -> _Signature:
         if name in _BUILTINS:

@@ -52,6 +52,7 @@ class Rule:
     kind: str | None = None
     kernel: str | None = None
     composite: Formula | None = None
+    # Arguments that share a formula get their gradients from one call, in this order.
     backward: dict[str, Formula] = field(default_factory=dict)
     linear: tuple[str, ...] = ()
     forms: tuple[str, ...] = ()
@@ -120,7 +121,11 @@ class Rule:
             self.batch,
         )
         yield from (formula for formula in own if formula)
-        yield from self.backward.values()
+        yield from {formula.name: formula for formula in self.backward.values()}.values()
+
+    def served_by(self, formula: Formula) -> list[str]:
+        """The arguments whose gradients are the results of a `backward` formula."""
+        return [key for key, own in self.backward.items() if own is formula]
 
 
 @dataclass

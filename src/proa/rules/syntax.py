@@ -80,8 +80,8 @@ def parse_helpers(text: Text) -> list[Formula]:
         if not isinstance(node, ast.FunctionDef):
             raise RuleError(where, "define may hold only functions")
         arguments = [Argument(a.arg, _annotation(a.annotation, where)) for a in node.args.args]
-        returns = _annotation(node.returns, where)
-        helpers.append(Formula(node.name, arguments, (returns,), node.body, text.where))
+        returns = tuple(_annotation(result, where) for result in _results(node.returns))
+        helpers.append(Formula(node.name, arguments, returns, node.body, text.where))
     return helpers
 
 
@@ -99,6 +99,13 @@ def _parse(text: Text) -> list[ast.stmt]:
     except SyntaxError as error:
         where = Location(text.where.file, text.where.line + (error.lineno or 1) - 1)
         raise RuleError(where, error.msg) from None
+
+
+def _results(node: ast.expr | None) -> list[ast.expr | None]:
+    match node:
+        case ast.Subscript(value=ast.Name(id="tuple"), slice=ast.Tuple(elts=items)):
+            return [*items]
+    return [node]
 
 
 def _annotation(node: ast.expr | None, where: Location) -> Type:

@@ -28,3 +28,8 @@ class Type(Enum):
     def is_input(self) -> bool:
         """Whether an argument of this type is data, as opposed to a parameter of the op."""
         return self.is_tensor or self is Type.TENSORS
+
+
+def wants(key: str) -> str:
+    """The flag that tells a shared `backward` formula whether the gradient of `key` is needed."""
+    return f"wants_{key}"

@@ -128,7 +128,7 @@ def _place_the_rest(
 def _action(step: Step) -> tuple[str, tuple[object, ...]]:
     if isinstance(step, KernelStep):
         op = step.parameters
-        return "kernel", (op.op_type, op.values(), step.promoted)
+        return "kernel", (op.op_type, op.values(), step.promoted, len(step.outputs))
     if isinstance(step, CopyStep):
         return "copy", ()
     blocks = -(-step.rows // step.row_multiple)

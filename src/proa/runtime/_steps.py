@@ -22,11 +22,11 @@ class KernelStep:
     parameters: BaseDescriptor  # canonical, as `infer` gives them
     promoted: DType
     inputs: Sequence[HostTensorHandle | None]
-    output: HostTensorHandle
+    outputs: Sequence[HostTensorHandle]
 
     @property
     def handles(self) -> Sequence[HostTensorHandle | None]:
-        return (*self.inputs, self.output)
+        return (*self.inputs, *self.outputs)
 
 
 @dataclass(slots=True)

@@ -46,7 +46,8 @@ class _Batcher(Rewriter):
         elif info.axes is not None:
             results = self._shifted(op, info, inputs, flags)
         elif info.batch:
-            results = [info.batch(*info.bind(inputs, op.descriptor), *flags, self._size)]
+            made = info.batch(*info.bind(inputs, op.descriptor), *flags, self._size)
+            results = made if isinstance(made, tuple) else (made,)
         elif info.composite:
             return self._through_composite(op)
         else:

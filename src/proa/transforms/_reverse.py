@@ -65,9 +65,9 @@ def pull_back(
         node = OPS[op.type].gradient
         assert node is not None
         upstream = [gradients.get(out) or ops.zeros(out.shape, out.dtype) for out in op.outputs]
-        for position in gradient_inputs(op):
-            operand = op.inputs[position]
-            if operand is not None and operand in active:
-                accumulate(operand, node.gradient(op, upstream, position))
+        wanted = {i: x for i in gradient_inputs(op) if (x := op.inputs[i]) and x in active}
+        found = node.gradients(op, upstream, list(wanted))
+        for operand, gradient in zip(wanted.values(), found, strict=True):
+            accumulate(operand, gradient)
     builder.source = asked_at
     return gradients

@@ -51,7 +51,7 @@ def signs_that_show(listed: Sequence[OpDesc], known: Iterable[Value] = ()) -> se
             found |= signs_that_show(opener.block.ops, shown)
             continue
         found.update(operands[position] for position in _READS_SIGN.get(op.type, ()))
-        if op.outputs[0] in found and info.kind != "reduction" and op.type != "matmul":
+        if not found.isdisjoint(op.outputs) and info.kind != "reduction" and op.type != "matmul":
             found.update(operands)
     return found
 
@@ -137,7 +137,7 @@ def _join_scatters(op: OpDesc) -> Value | None:
 
 
 PATTERNS: list[tuple[Selector, Pattern]] = [
-    (lambda info: bool(info.linear), _linear_in_zeros),
+    (lambda info: bool(info.linear) and len(info.outputs) == 1, _linear_in_zeros),
     ("add", _add_zero),
     ("add", _join_scatters),
     ("sub", _subtract_zero),

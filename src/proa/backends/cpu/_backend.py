@@ -26,14 +26,13 @@ class CpuWorkload(HostWorkload[QueueDescriptorWithParameters[Any]]):
         info = OPS[self._parameters.op_type]
         if not info.has_kernel:
             raise ValueError(f"{info.name}: has no kernel of its own; load it in a program")
-        (output,) = self.outputs
-        if 0 in output.shape:
+        if all(0 in output.shape for output in self.outputs):
             return []
         inputs = cast("list[HostTensorHandle | None]", self.data.operands())
-        promoted = output.dtype
+        promoted = self.outputs[0].dtype
         if info.kind == "predicate" and info.promote:
             promoted = info.promote(*[as_value(handle) for handle in inputs if handle])
-        return [KernelStep(self._parameters, promoted, inputs, output)]
+        return [KernelStep(self._parameters, promoted, inputs, self.outputs)]
 
 
 class CpuBackend(HostBackend):

@@ -112,7 +112,6 @@ _KERNEL_CALLS = """\
 namespace proa {{
 
 KernelCall bind_kernel(std::string_view op_, PyObject* parameters_, DType promoted_) {{
-  using Inputs = std::span<const Array* const>;
   const auto parameter_ = [&](Py_ssize_t index) {{
     PyObject* value = PyTuple_GetItem(parameters_, index);
     return value ? value : throw PythonError();
@@ -217,7 +216,9 @@ def kernels_header(book: RuleBook) -> str:
             f"{_ARRAYS[a.type]} {a.name}" if a.type.is_input else cpp.read_only(a)
             for a in rule.arguments
         ]
-        return f"void {rule.kernel}({', '.join(arguments)}, const Array& result);"
+        results = ("result",) if len(rule.outputs) == 1 else rule.outputs
+        arguments += [f"const Array& {name}" for name in results]
+        return f"void {rule.kernel}({', '.join(arguments)});"
 
     rules = [rule for rule in book.rules.values() if rule.kernel]
     return _KERNELS.format(declarations="\n".join(map(declaration, rules)))
@@ -244,13 +245,16 @@ def _kernel_call(rule: Rule) -> str:
         return f"{'' if is_pointer else '*'}inputs_[{rule.inputs.index(argument)}]"
 
     arguments = ", ".join(map(passed, rule.arguments))
+    results = ", ".join(f"*results_[{index}]" for index in range(len(rule.outputs)))
     if rule.is_elementwise:
         captures.append("promoted_")
-        call = f"run_elementwise(kernels::loops::{rule.name}, promoted_, {{{arguments}}}, result_)"
+        call = (
+            f"run_elementwise(kernels::loops::{rule.name}, promoted_, {{{arguments}}}, {results})"
+        )
     else:
-        call = f"{rule.kernel}({arguments}, result_)"
+        call = f"{rule.kernel}({arguments}, {results})"
     return (
         f'  if (op_ == "{rule.name}") {{\n'
-        f"    return [{', '.join(captures)}](Inputs inputs_, const Array& result_) {{\n"
+        f"    return [{', '.join(captures)}](Arrays inputs_, Arrays results_) {{\n"
         f"      kernels::{call};\n    }};\n  }}"
     )

@@ -91,6 +91,15 @@ def _statement(node: ast.stmt, known: set[str], several: bool) -> list[str]:
             declaration = "" if name in known else "auto "
             known.add(name)
             return [f"{declaration}{name} = {expression(value)};"]
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=value):
+            # Not a structured binding, which older compilers do not let a lambda capture.
+            names = [ast.unparse(target) for target in targets]
+            known.update(names)
+            results = "_".join(names) + "_"
+            return [
+                f"auto {results} = {expression(value)};",
+                *(f"[[maybe_unused]] auto& {n} = {results}[{i}];" for i, n in enumerate(names)),
+            ]
         case ast.AugAssign(target=ast.Name(id=name), op=operator, value=value):
             return [f"{name} = {expression(ast.BinOp(ast.Name(name), operator, value))};"]
         case ast.If(test=test, body=then, orelse=otherwise):

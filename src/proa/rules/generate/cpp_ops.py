@@ -5,7 +5,7 @@ from __future__ import annotations
 from proa.rules.generate import cpp_formula as cpp
 from proa.rules.lower import reads_elements
 from proa.rules.schema import Argument, Formula, Rule, RuleBook
-from proa.rules.types import Type
+from proa.rules.types import Type, wants
 
 _HEADER = """\
 #pragma once
@@ -111,6 +111,12 @@ def _run_loops(rule: Rule, result: str, read: str = "{}") -> list[str]:
     ]
 
 
+def _results(rule: Rule) -> dict[str, str]:
+    """How an op's function spells each of its outputs."""
+    single = len(rule.outputs) == 1
+    return {n: "result_" if single else f"result_[{i}]" for i, n in enumerate(rule.outputs)}
+
+
 def _run_kernel(rule: Rule) -> list[str]:
     passed = {
         Type.TENSOR: "*{}",
@@ -118,10 +124,11 @@ def _run_kernel(rule: Rule) -> list[str]:
         Type.TENSORS: "arrays_of({})",
     }
     arguments = [passed.get(a.type, "{}").format(a.name) for a in rule.arguments]
-    operands = ", ".join([*(a.name for a in rule.inputs), "result_"])
+    results = _results(rule).values()
+    operands = ", ".join([*(a.name for a in rule.inputs), *results])
     return [
         f"const GilRelease unlocked_(is_long_kernel({operands}));",
-        f"kernels::{rule.kernel}({', '.join([*arguments, '*result_'])});",
+        f"kernels::{rule.kernel}({', '.join([*arguments, *(f'*{r}' for r in results)])});",
     ]
 
 
@@ -131,7 +138,7 @@ def _api(rule: Rule) -> str:
     if rule.has_kernel:
         read = "as_comparand({}, common_)" if rule.kind == "predicate" else "{}"
         run = _run_loops(rule, "result_", read) if rule.is_elementwise else _run_kernel(rule)
-        lines = [f"Tensor result_ = empty({infer});", "{", *(f"  {x}" for x in run), "}"]
+        lines = [f"auto result_ = empty({infer});", "{", *(f"  {x}" for x in run), "}"]
         lines.append("return result_;")
     elif rule.strides:
         source = rule.arguments[0].name
@@ -181,7 +188,11 @@ def _node(rule: Rule) -> str:
     fields = [a for a in _kept(rule) if not a.type.is_input]
     slots = [a.name for a in _kept(rule) if a.type.is_input]
 
+    flags = {wants(key): f"wanted_[{edge}]" for edge, key in enumerate(rule.backward)}
+
     def value(argument: Argument) -> str:
+        if argument.name in flags:
+            return flags[argument.name]
         if argument.name in rule.grads:
             index = rule.grads.index(argument.name)
             return "grads_[0]" if len(rule.grads) == 1 else f"grad_or_zeros(grads_, {index})"
@@ -196,8 +207,14 @@ def _node(rule: Rule) -> str:
             steps.append("const Tensors listed_ = saved(0, saved_count());")
             steps.append("for (int64_t position : range(len(wanted_))) {")
             steps += [f"  if (wanted_[position]) results_[position] = {call};", "}"]
-        else:
+        elif len(keys := rule.served_by(formula)) == 1:
             steps.append(f"if (wanted_[{edge}]) results_[{edge}] = {call};")
+        elif key == keys[0]:
+            steps.append(f"if ({' || '.join(flags[wants(k)] for k in keys)}) {{")
+            steps.append(f"  const auto found_ = {call};")
+            for index, served in enumerate(map(list(rule.backward).index, keys)):
+                steps.append(f"  if (wanted_[{served}]) results_[{served}] = found_[{index}];")
+            steps.append("}")
 
     initializers = ", ".join(f"{a.name}({a.name})" for a in fields)
     parameters = ", ".join(map(cpp.read_only, fields))
@@ -217,8 +234,7 @@ def _node(rule: Rule) -> str:
 
 def _attach_node(book: RuleBook, rule: Rule) -> list[str]:
     types = {argument.name: argument.type for argument in rule.arguments}
-    single = len(rule.outputs) == 1
-    results = {n: "result_" if single else f"result_[{i}]" for i, n in enumerate(rule.outputs)}
+    results = _results(rule)
 
     def for_each(name: str, action: str) -> str:
         if types.get(name) is Type.TENSORS:

@@ -91,6 +91,10 @@
             DTypeError,
         )
 
+    def check_type(name: str, tensor: Tensor, type: TensorType) -> None:
+        check(tensor.shape == sizes_of(type), f"{name} has shape {tensor.shape}, not {sizes_of(type)}")
+        check(tensor.dtype == dtype_of(type), f"{name} is {tensor.dtype}, not {dtype_of(type)}", DTypeError)
+
     def check_holds(partner: Tensor, operand: Tensor) -> None:
         # For ops that may return `operand` itself: wrapped around, it would be another number.
         if is_number(operand) and category(result_type(partner, operand)) == 1:
@@ -128,6 +132,11 @@
     def as_comparand(input: Tensor, dtype: DType) -> Tensor:
         # Rounded first, so that a float16 0.1 equals the number 0.1.
         return input if dtype == compute_dtype(dtype) else cast_to(input, dtype)
+
+    def fitted_to(gradient: Tensor, input: Tensor) -> Tensor:
+        # As the engine would: a gradient may be left broadcast and promoted.
+        summed = gradient if gradient.shape == input.shape else sum_to_shape(gradient, input.shape)
+        return cast_to(summed, input.dtype)
 
     def zeros(shape: Dims, dtype: DType) -> Tensor:
         return expand(full((), 0, dtype), shape)
