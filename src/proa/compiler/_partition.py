@@ -22,6 +22,7 @@ from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
 
 _SLIGHT_TERMS = 4096
 _SMALL_ELEMENTS = 1 << 14
+_LAST_PHASE = 1 << 30
 
 
 def claim_for_tiles(
@@ -98,7 +99,8 @@ def partition(program: Program, taken: Mapping[OpDesc, int]) -> list[OpDesc]:
         sources.append(
             [made_by[v] for v in read if v in made_by and not (op in taken and v in free)]
         )
-    parts = _parts(ops, sources, taken)
+    updates = _updates(program, taken)
+    parts = _parts(ops, sources, taken, updates)
     part_of = {position: index for index, part in enumerate(parts) for position in part}
     for position, op in enumerate(ops):
         if op in taken:
@@ -110,7 +112,8 @@ def partition(program: Program, taken: Mapping[OpDesc, int]) -> list[OpDesc]:
     views = {value: op for value, op in free.items() if op.inputs}
     ordered: list[OpDesc] = []
     placed: set[Value] = set()
-    for index in run_order(parts, sources):
+    is_update = [any(ops[position] in updates for position in part) for part in parts]
+    for index in sorted(run_order(parts, sources), key=is_update.__getitem__):
         members = [ops[position] for position in parts[index]]
         if members[0] not in taken:
             ordered += [*_chains(members[0].operands, views, placed), members[0]]
@@ -123,13 +126,39 @@ def _is_view(op: OpDesc) -> bool:
     return op.type in OPS and OPS[op.type].strides is not None
 
 
+def _updates(program: Program, taken: Collection[OpDesc]) -> set[OpDesc]:
+    """The ops that only turn the old values of written inputs into new ones, as an optimizer's do.
+
+    They run last, when nothing can fail any more, so that they may store straight into the inputs.
+    """
+    if all(math.prod(shape_of(value)) <= _SMALL_ELEMENTS for value in program.write_backs):
+        return set()
+    from_targets = set(program.write_backs)
+    for op in program.ops:
+        if not from_targets.isdisjoint(op.operands):
+            from_targets.update(op.outputs)
+    updates: set[OpDesc] = set()
+    needed_sooner: set[Value] = set(program.outputs)
+    for op in reversed(program.ops):
+        pointwise = op in taken and is_fusible(op) and OPS[op.type].combine is None
+        if not (pointwise or _is_view(op)) or not needed_sooner.isdisjoint(op.outputs):
+            needed_sooner.update(op.operands)
+        elif op.outputs[0] in from_targets:
+            updates.add(op)
+    return updates
+
+
 def _parts(
-    ops: Sequence[OpDesc], sources: Sequence[Sequence[int]], taken: Mapping[OpDesc, int]
+    ops: Sequence[OpDesc],
+    sources: Sequence[Sequence[int]],
+    taken: Mapping[OpDesc, int],
+    updates: Collection[OpDesc],
 ) -> list[list[int]]:
     opaque = [op not in taken for op in ops]
     # What is claimed for tiles does not wait, so that a region stays together.
     eager = [op in taken and (OPS[op.type].combine is not None or not is_fusible(op)) for op in ops]
-    phases = assign_phases(sources, opaque, eager, [taken.get(op, 0) for op in ops])
+    floors = [_LAST_PHASE if op in updates else taken.get(op, 0) for op in ops]
+    phases = assign_phases(sources, opaque, eager, floors)
     sets: DisjointSets[int] = DisjointSets()
     for position, found in enumerate(sources):
         for source in found:
