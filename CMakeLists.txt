@@ -36,6 +36,10 @@ set_source_files_properties(csrc/kernels/blas.cc PROPERTIES
 target_compile_options(_C PRIVATE -Wall -Wno-invalid-offsetof -Wno-psabi
   -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv)
 
+# Products have no generated twin to agree with, and fusing is half of their speed.
+set_source_files_properties(csrc/kernels/panels/product.cc csrc/kernels/convolution/winograd.cc
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
 # Glue gains nothing from -O3 but compile time.
 file(GLOB_RECURSE glue csrc/python/*.cc csrc/autograd/*.cc)
 set_source_files_properties(${glue} "${CMAKE_BINARY_DIR}/generated/ops.cc" PROPERTIES

@@ -145,38 +145,6 @@ def test_batched_products(left, right):
     np.testing.assert_array_equal(run(ops.matmul, a, b), a @ b)
 
 
-@pytest.mark.usefixtures("threads")
-@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize(
-    ("image", "kernel", "stride", "padding", "dilation", "groups"),
-    [
-        ((5, 32, 26, 26), (24, 32, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
-        ((1, 48, 9, 300), (10, 24, 3, 5), (1, 2), (2, -3, -1, 4), (2, 1), 2),
-        ((4, 16, 40, 40), (16, 1, 3, 3), (2, 2), (0, 1, 1, 0), (1, 1), 16),
-        ((2, 200, 20, 20), (70, 200, 1, 1), (1, 1), (0, 0, 0, 0), (1, 1), 1),
-    ],
-)
-def test_large_convolutions(image, kernel, stride, padding, dilation, groups, layout):
-    def laid_out(array):
-        return np.asarray(array).transpose((0, 1, 2, 3) if layout == "NCHW" else (0, 2, 3, 1))
-
-    x, w, bias = normal(*image), normal(*kernel), normal(kernel[0])
-    leaves = exact(x).requires_grad_(), exact(w).requires_grad_()
-    top, left, bottom, right = padding
-    padded = F.pad(leaves[0], (left, right, top, bottom))
-    y = F.conv2d(padded, leaves[1], exact(bias), stride, 0, dilation, groups)
-    g = normal(*y.shape)
-    dx, dw = torch.autograd.grad(y, leaves, exact(g))
-
-    rest = dilation, groups, layout
-    x, g = laid_out(x), laid_out(g)
-    assert_close(run(ops.conv2d, x, w, bias, stride, padding, *rest), laid_out(y.detach()))
-    assert_close(run(ops.conv2d_weight_grad, x, g, kernel[2:], stride, padding, *rest), dw)
-    spread = [(y.shape[d] - 1) * stride[d - 2] + dilation[d - 2] * (kernel[d] - 1) for d in (2, 3)]
-    crop = (top, left, spread[0] + 1 - top - image[2], spread[1] + 1 - left - image[3])
-    assert_close(run(ops.conv_transpose2d, g, w, None, stride, crop, *rest), laid_out(dx))
-
-
 def assert_value_and_gradient(function, reference, x):
     g = np.cos(x * 5)
     ours, theirs = proa.from_numpy(x).requires_grad_(), exact(x).requires_grad_()

@@ -26,7 +26,14 @@ from proa.nn._activations import (
     Tanhshrink,
 )
 from proa.nn._containers import ModuleDict, ModuleList, ParameterList, Sequential
-from proa.nn._convolution import Conv2d, ConvTranspose2d
+from proa.nn._convolution import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
 from proa.nn._dropout import Dropout
 from proa.nn._layers import Embedding, LayerNorm, Linear
 from proa.nn._losses import CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
@@ -62,8 +69,12 @@ __all__ = [
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
     "ConvTranspose2d",
+    "ConvTranspose3d",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",

@@ -6,25 +6,25 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-Pair = tuple[int, int]
-IntOrPair = int | Sequence[int]
+IntPerAxis = int | Sequence[int]
 
 
-def pair(op: str, name: str, value: IntOrPair, least: int) -> Pair:
-    """One number for both image axes, or one for each."""
+def per_axis(op: str, name: str, value: IntPerAxis, rank: int, least: int) -> tuple[int, ...]:
+    """One number for all `rank` image axes, or one for each."""
     items: list[Any] = list(value) if isinstance(value, Iterable) else [value]
-    if len(items) not in (1, 2) or not all(hasattr(item, "__index__") for item in items):
-        raise TypeError(f"{op}: {name} must be one integer or two, but is {value!r}")
-    height, width = operator.index(items[0]), operator.index(items[-1])
-    if min(height, width) < least:
+    if len(items) not in (1, rank) or not all(hasattr(item, "__index__") for item in items):
+        counts = "one integer" if rank == 1 else f"one integer or {rank}"
+        raise TypeError(f"{op}: {name} must be {counts}, but is {value!r}")
+    numbers = tuple(map(operator.index, items)) * (rank // len(items))
+    if min(numbers) < least:
         raise ValueError(f"{op}: {name} must be at least {least}, but is {value!r}")
-    return height, width
+    return numbers
 
 
-def check_named_padding(op: str, padding: str, stride: Pair) -> None:
+def check_named_padding(op: str, padding: str, stride: tuple[int, ...]) -> None:
     if padding not in ("same", "valid"):
         raise ValueError(f"{op}: padding must be numbers, 'same' or 'valid', but is {padding!r}")
-    if padding == "same" and stride != (1, 1):
+    if padding == "same" and max(stride) > 1:
         raise ValueError(f"{op}: padding 'same' needs a stride of 1, but the stride is {stride}")
 
 

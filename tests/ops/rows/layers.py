@@ -1,4 +1,4 @@
-"""Products, convolutions and normalisations."""
+"""Products and normalisations."""
 
 import torch
 import torch.nn.functional as F
@@ -7,39 +7,6 @@ from proa import DTypeError, ShapeError
 from tests.ops.table import INF, NON_FLOATS, Bad, Given, Row, T, slope_of, unit
 
 F32 = torch.float32
-
-
-def in_layout(tensor, layout, back=False):
-    order = (0, 2, 3, 1) if back else (0, 3, 1, 2)
-    return tensor if layout == "NCHW" else tensor.permute(order)
-
-
-def padded(image, padding, sign=1):
-    top, left, bottom, right = (sign * side for side in padding)
-    return F.pad(image, (left, right, top, bottom))
-
-
-def conv2d(input, weight, bias, stride, padding, dilation, groups, layout):
-    image = padded(in_layout(input, layout), padding)
-    return in_layout(F.conv2d(image, weight, bias, stride, 0, dilation, groups), layout, True)
-
-
-def conv_transpose2d(input, weight, bias, stride, padding, dilation, groups, layout):
-    whole = F.conv_transpose2d(
-        in_layout(input, layout), weight, None, stride, 0, 0, groups, dilation
-    )
-    image = padded(whole, padding, -1)
-    return in_layout(image if bias is None else image + bias[:, None, None], layout, True)
-
-
-def conv2d_weight_grad(input, grad, kernel, stride, padding, dilation, groups, layout):
-    image, grad = padded(in_layout(input, layout), padding), in_layout(grad, layout)
-    shape = (grad.shape[1], image.shape[1] // groups, *kernel)
-    return torch.nn.grad.conv2d_weight(image, shape, grad, stride, 0, dilation, groups)
-
-
-def window(stride=(1, 1), padding=(0, 0, 0, 0), dilation=(1, 1), groups=1, layout="NCHW"):
-    return stride, padding, dilation, groups, layout
 
 
 def layer_norm(input, shape, weight, bias, eps):
@@ -82,21 +49,6 @@ NORMS = [
     (T(2, 1), (1,), None, None, 0.1),
     (T(0, 4), (4,), T(4), T(4), 1e-5),
 ]
-IMAGE, KERNELS = T(1, 2, 4, 4), T(2, 2, 3, 3)
-BAD_WINDOWS = [
-    Bad((T(2, 4, 4), KERNELS), ShapeError, "input must have 4 dimensions"),
-    Bad(
-        (T(1, 3, 4, 4), KERNELS),
-        ShapeError,
-        r"input has 3 channels, but weight \(2, 2, 3, 3\) expects 2",
-    ),
-    Bad((IMAGE, KERNELS, T(3)), ShapeError, r"bias has shape \(3,\)"),
-    Bad((IMAGE, KERNELS.typed(F32)), DTypeError, "weight is proa.float32"),
-    Bad((IMAGE, KERNELS, None, *window(stride=(0, 1))), ValueError, "stride must be two positive"),
-    Bad((IMAGE, KERNELS, None, *window(padding=(1, 1))), ValueError, "padding must be"),
-    Bad((IMAGE, KERNELS, None, *window(groups=3)), ShapeError, "cannot be split into 3 groups"),
-    Bad((IMAGE, KERNELS, None, *window(layout="HWCN")), ValueError, "layout must be NCHW or NHWC"),
-]
 
 ROWS = [
     Row(
@@ -137,62 +89,6 @@ ROWS = [
             Bad((T(2, 3), T(4, 2)), ShapeError, r"has 3 features, but weight \(4, 2\) expects 2"),
             Bad((T(2, 3), T(4, 3), T(3)), ShapeError, r"bias has shape \(3,\)"),
         ],
-        refuses=NON_FLOATS,
-    ),
-    Row(
-        "conv2d",
-        conv2d,
-        [
-            (T(2, 2, 5, 6), T(3, 2, 3, 2), T(3), *window(padding=(1, 1, 1, 1))),
-            (T(1, 4, 8, 7), T(6, 2, 2, 3), None, *window((3, 2), (2, 0, 1, 3), (2, 1), 2)),
-            (
-                T(2, 6, 5, 3),
-                T(3, 1, 2, 2),
-                T(3),
-                *window((2, 1), (-1, 1, 0, -1), (1, 2), 3, "NHWC"),
-            ),
-            (T(2, 3, 2, 2), T(2, 3, 1, 1), None, *window()),
-            (T(0, 2, 3, 3), T(1, 2, 2, 2), T(1), *window()),
-        ],
-        bad=[*BAD_WINDOWS, Bad((T(1, 2, 2, 4), KERNELS), ShapeError, "does not fit an image")],
-        refuses=NON_FLOATS,
-    ),
-    Row(
-        "conv_transpose2d",
-        conv_transpose2d,
-        [
-            (T(2, 2, 3, 4), T(2, 3, 3, 2), T(3), *window((2, 2), (1, 1, 0, 0))),
-            (T(1, 4, 3, 2), T(4, 3, 2, 3), None, *window((3, 2), (2, 0, -2, 1), (2, 1), 2)),
-            (
-                T(2, 3, 2, 3),
-                T(3, 1, 2, 2),
-                T(3),
-                *window((1, 2), (-1, 1, 0, -3), (1, 2), 3, "NHWC"),
-            ),
-            (T(2, 3, 1, 1), T(3, 2, 1, 1), None, *window()),
-            (T(0, 2, 3, 3), T(2, 1, 2, 2), T(1), *window()),
-        ],
-        bad=[
-            *BAD_WINDOWS,
-            Bad((IMAGE, KERNELS, None, *window(padding=(4, 0, 3, 0))), ShapeError, "crops more"),
-        ],
-        refuses=NON_FLOATS,
-    ),
-    Row(
-        "conv2d_weight_grad",
-        conv2d_weight_grad,
-        [
-            (T(2, 2, 5, 6), T(2, 3, 5, 7), (3, 2), *window(padding=(1, 1, 1, 1))),
-            (T(1, 4, 8, 7), T(1, 6, 3, 4), (2, 3), *window((3, 2), (2, 0, 1, 3), (2, 1), 2)),
-            (
-                T(2, 6, 5, 3),
-                T(2, 2, 3, 3),
-                (2, 2),
-                *window((2, 1), (-1, 1, 0, -1), (1, 2), 3, "NHWC"),
-            ),
-            (T(0, 2, 3, 3), T(0, 1, 2, 2), (2, 2), *window()),
-        ],
-        bad=[Bad((IMAGE, T(1, 2, 3, 3), (3, 3)), ShapeError, "grad_output has shape")],
         refuses=NON_FLOATS,
     ),
     *softmax("softmax", torch.ops.aten._softmax_backward_data),

@@ -23,7 +23,14 @@ from proa.nn.functional._activations import (
     softsign,
     tanhshrink,
 )
-from proa.nn.functional._convolution import conv2d, conv_transpose2d
+from proa.nn.functional._convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 from proa.nn.functional._dropout import dropout
 from proa.nn.functional._embedding import embedding
 from proa.nn.functional._losses import cross_entropy, l1_loss, mse_loss, nll_loss
@@ -31,8 +38,12 @@ from proa.nn.functional._padding import pad
 
 __all__ = [
     "celu",
+    "conv1d",
     "conv2d",
+    "conv3d",
+    "conv_transpose1d",
     "conv_transpose2d",
+    "conv_transpose3d",
     "cross_entropy",
     "dropout",
     "elu",
