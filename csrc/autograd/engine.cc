@@ -4,6 +4,7 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "autograd/observers.h"
 #include "core/error.h"
 #include "generated/ops.h"
 
@@ -17,6 +18,39 @@ bool is_disposable(const Tensor& grad) {
   return Py_REFCNT(grad.object().get()) == 1 && grad->storage.is_exclusive() &&
          grad->is_contiguous() && !requires_grad(grad);
 }
+
+void accumulate(const Tensor& target, Tensor grad) {
+  const GilHold alone;  // other threads may be adding to the same gradient
+  Tensor& total = target->grad;
+  if (!total) {
+    total = is_disposable(grad) ? grad : ad::clone(grad);
+  } else if (grad_enabled || requires_grad(total)) {
+    total = ad::add(total, grad);
+  } else {
+    ad::add_(total, grad);
+  }
+}
+
+// What is to be called at the end of a backward pass, while that pass runs.
+class Callbacks {
+ public:
+  static inline thread_local Callbacks* innermost = nullptr;
+
+  Callbacks() : outer_(std::exchange(innermost, this)) {}
+  Callbacks(const Callbacks&) = delete;
+  ~Callbacks() { innermost = outer_; }
+
+  void add(Ref callback) { queue_.push_back(std::move(callback)); }
+
+  // By index, since one may add another.
+  void run() {
+    for (size_t i = 0; i < queue_.size(); ++i) Ref::take(PyObject_CallNoArgs(queue_[i].get()));
+  }
+
+ private:
+  Callbacks* outer_;
+  std::vector<Ref> queue_;
+};
 
 // One backward pass. Its state lives here, not in the nodes, so passes may nest and share a graph.
 class Pass {
@@ -47,8 +81,12 @@ class Pass {
     return leaves;
   }
 
-  Tensors run(const Tensors& seeds, const Tensors& inputs, BackwardOptions options) {
+  // With `accumulates`, the gradients go to the inputs' `grad` instead of the result.
+  Tensors run(const Tensors& seeds, const Tensors& inputs, BackwardOptions options,
+              bool accumulates) {
     const GradMode mode(options.create_graph);
+    Callbacks callbacks;
+    std::vector<std::pair<Tensor, Tensor>> retained;
     Tensors results(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Edge edge = gradient_edge(inputs[i]);
@@ -61,14 +99,26 @@ class Pass {
     }
     for (auto at = order.rbegin(); at != order.rend(); ++at) {
       Task& task = tasks_[*at];
-      if (task.grads.empty()) continue;
+      if (task.grads.empty() || !task.is_needed()) continue;
+      const Ref hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
+      if (hooks) run_hooks(hooks, task.grads);
+      if (task.node && task.node->retainers) collect_retained(task, accumulates, retained);
       for (const auto& [input, output] : task.captures) {
         if (task.node) task.node->check_target(output, task.grads);
         results[input] = task.grads[output];
       }
       if (task.runs) run_node(task, options.retain_graph);
       task.grads.clear();
+      if (hooks && accumulates && !task.node) {
+        accumulate(Tensor(task.target), std::move(results[task.captures[0].first]));
+        Ref::take(PyObject_CallMethod(hooks.get(), "accumulated", "O", task.target.get()));
+      }
     }
+    for (auto& [tensor, grad] : retained) accumulate(tensor, std::move(grad));
+    for (size_t i = 0; accumulates && i < inputs.size(); ++i) {
+      if (results[i]) accumulate(inputs[i], std::move(results[i]));
+    }
+    callbacks.run();
     return results;
   }
 
@@ -80,6 +130,7 @@ class Pass {
     SmallVector<Tensor, 1> grads;
     SmallVector<std::pair<size_t, uint32_t>, 1> captures;  // (requested input, this task's output)
     bool runs = false;
+    uint64_t age = UINT64_MAX;
 
     bool is_needed() const { return runs || !captures.empty(); }
   };
@@ -96,8 +147,19 @@ class Pass {
   std::vector<int32_t> mark_needed() {
     std::vector<int32_t> order(tasks_.size());
     std::iota(order.begin(), order.end(), 0);
-    const auto age = [&](int32_t i) { return tasks_[i].node ? tasks_[i].node->sequence : 0; };
-    std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return age(a) < age(b); });
+    for (Task& task : tasks_) {
+      if (!task.node) continue;
+      task.age = 2 * task.node->sequence;
+      // A leaf comes just before its oldest user, so its hooks run as soon as its gradient is
+      // whole.
+      for (int32_t next : task.next) {
+        if (next == kNowhere || tasks_[next].node) continue;
+        tasks_[next].age = std::min(tasks_[next].age, task.age - 1);
+      }
+    }
+    std::sort(order.begin(), order.end(), [&](int32_t a, int32_t b) {
+      return std::pair(tasks_[a].age, a) < std::pair(tasks_[b].age, b);
+    });
     for (int32_t i : order) {
       for (int32_t next : tasks_[i].next) tasks_[i].runs |= is_needed(next);
     }
@@ -106,12 +168,26 @@ class Pass {
 
   bool is_needed(int32_t task) const { return task != kNowhere && tasks_[task].is_needed(); }
 
+  static void collect_retained(const Task& task, bool accumulates,
+                               std::vector<std::pair<Tensor, Tensor>>& retained) {
+    for (const Tensor& tensor : retainers_of(*task.node)) {
+      const uint32_t output = tensor->history.output;
+      const auto is_it = [&](const auto& capture) { return capture.second == output; };
+      if (accumulates && std::any_of(task.captures.begin(), task.captures.end(), is_it)) continue;
+      if (task.grads[output]) retained.emplace_back(tensor, task.grads[output]);
+    }
+  }
+
   void run_node(Task& task, bool retain_graph) {
     if (PyErr_CheckSignals() < 0) throw PythonError();
     SmallVector<bool, 4> wanted;
     for (int32_t next : task.next) wanted.push_back(is_needed(next));
     SmallVector<Tensor, 4> results(wanted.size());
-    task.node->backward(task.grads, wanted, results);
+    if (anomaly_detector) {
+      watched_backward(*task.node, task.grads, wanted, results);
+    } else {
+      task.node->backward(task.grads, wanted, results);
+    }
     task.grads.clear();
     if (!retain_graph) task.node->release();
     for (int64_t i = 0; i < results.size(); ++i) {
@@ -154,28 +230,18 @@ class Pass {
 
 Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
                   BackwardOptions options) {
-  return Pass(roots).run(seeds, inputs, options);
+  return Pass(roots).run(seeds, inputs, options, false);
 }
 
 void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
                           BackwardOptions options) {
   Pass pass(roots);
-  const Tensors targets = inputs.empty() ? pass.leaves() : inputs;
-  Tensors grads = pass.run(seeds, targets, options);
-  const GradMode mode(options.create_graph);
-  const GilHold alone;  // other threads may be adding to the same gradients
-  for (size_t i = 0; i < targets.size(); ++i) {
-    Tensor grad = std::move(grads[i]);
-    if (!grad) continue;
-    Tensor& total = targets[i]->grad;
-    if (!total) {
-      total = is_disposable(grad) ? grad : ad::clone(grad);
-    } else if (options.create_graph || requires_grad(total)) {
-      total = ad::add(total, grad);
-    } else {
-      ad::add_(total, grad);
-    }
-  }
+  pass.run(seeds, inputs.empty() ? pass.leaves() : inputs, options, true);
+}
+
+bool queue_callback(Ref callback) {
+  if (Callbacks::innermost) Callbacks::innermost->add(std::move(callback));
+  return Callbacks::innermost != nullptr;
 }
 
 bool depends_on(const Tensor& output, const Tensor& input) { return Pass({output}).reaches(input); }

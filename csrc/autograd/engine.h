@@ -15,9 +15,12 @@ Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inp
                   BackwardOptions options);
 
 // Adds the gradients to the `grad` of `inputs`, or of every leaf if there are none. On an error,
-// no `grad` has changed.
+// no `grad` has changed but those of leaves with hooks, which are served as early as can be.
 void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
                           BackwardOptions options);
+
+// Has `callback` called when this thread's innermost backward pass has ended. False if none runs.
+bool queue_callback(Ref callback);
 
 // Whether a gradient of `output` would flow through its history to `input`.
 bool depends_on(const Tensor& output, const Tensor& input);

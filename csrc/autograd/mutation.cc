@@ -97,6 +97,11 @@ Tensor base_of(const Tensor& tensor) {
   return tensor->base && tensor->base->storage == tensor->storage ? tensor->base : Tensor();
 }
 
+bool is_newer(const Edge& a, const Edge& b) {
+  return a.target && b.target &&
+         node_of(a.target.get()).sequence > node_of(b.target.get()).sequence;
+}
+
 bool same_elements(const Array& a, const Array& b) {
   return a.data == b.data && a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides;
 }
@@ -113,6 +118,11 @@ void mark_view(const Tensor& view, const Tensor& source) {
 
 void refresh_view(const Tensor& view) {
   const Tensor base = base_of(view);
+  if (base && view->untracked_view && is_newer(base->history, view->history)) {
+    fail(ErrorKind::RuntimeError, node_of(view->history.target.get()).name(),
+         " returned a view of a tensor that has since been modified in place, which would bypass"
+         " its backward; return a clone");
+  }
   if (base && !view->untracked_view && requires_grad(base)) {
     if (overlaps_itself(*base)) {
       fail(ErrorKind::RuntimeError, "a view was taken of a tensor with strides ", base->strides,
@@ -138,7 +148,10 @@ void check_writable(const Tensor& target, bool tracked) {
   }
   if (base && target->untracked_view && (tracked || requires_grad(base))) {
     fail(ErrorKind::RuntimeError,
-         "a view that was taken under no_grad() cannot be modified in place outside it");
+         target->history.target
+             ? "a view that a Function returned cannot be modified in place, which would bypass"
+               " its backward; clone it first"
+             : "a view that was taken under no_grad() cannot be modified in place outside it");
   }
 }
 

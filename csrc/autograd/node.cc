@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "autograd/observers.h"
 #include "core/error.h"
 #include "generated/ops.h"
+#include "python/convert.h"
 
 namespace proa {
 
@@ -13,6 +15,23 @@ PyTypeObject* node_type = nullptr;
 namespace {
 
 uint64_t last_sequence = 0;
+
+// Not a Ref: a thread's variables are destroyed without the GIL.
+thread_local PyObject* packer = nullptr;
+int64_t packer_count = 0;  // on all threads, which is cheaper to read
+
+bool is_packed(const Tensor& tensor) { return packer_count != 0 && packer && !tensor->weak; }
+
+// Stands between a leaf and a tensor that was unpacked in its place.
+class UnpackNode final : public DyGradNode {
+ public:
+  const char* name() const override { return "unpack"; }
+
+  void backward(std::span<const Tensor> grads, std::span<const bool>,
+                std::span<Tensor> results) override {
+    results[0] = grads[0];
+  }
+};
 
 // Freeing a node frees its inputs' nodes. A queue keeps a long chain off the stack.
 void free_node(DyGradNode* node) {
@@ -51,6 +70,12 @@ PyObject* node_repr(PyObject* self) {
 
 }  // namespace
 
+Ref exchange_packer(Ref next) {
+  packer_count += static_cast<bool>(next) - (packer != nullptr);
+  PyObject* before = std::exchange(packer, next.release());
+  return before ? Ref::take(before) : Ref();
+}
+
 PyTypeObject* create_node_type() {
   static PyMethodDef methods[] = {{"name", node_name, METH_NOARGS, "The op's name."}, {}};
   static PyType_Slot slots[] = {
@@ -74,11 +99,17 @@ NewNode::NewNode(DyGradNode* node) {
   node->object = &object->ob_base;
   object_ = Ref::take(node->object);
   PyObject_GC_Track(object);
+  if (anomaly_detector) note_origin(*node);
 }
 
 int DyGradNode::traverse(visitproc visit, void* arg) {
   for (const Edge& edge : edges) Py_VISIT(edge.target.get());
   for (const Saved& saved : saved_) Py_VISIT(saved.tensor.object().get());
+  for (const Packed& packed : packed_) {
+    Py_VISIT(packed.unpack.get());
+    Py_VISIT(packed.history.target.get());
+  }
+  for (const Ref* held : {&hooks, &retainers, &origin}) Py_VISIT(held->get());
   return 0;
 }
 
@@ -92,12 +123,14 @@ void DyGradNode::add_output(const Tensor& output) {
   if (is_float(output->dtype)) {
     output->history = {Ref::borrow(object), static_cast<uint32_t>(outputs.size())};
     output->history_version = output->storage.version();
+    if (output->retains_grad) retain_grad(output);
   }
   outputs.push_back({output->shape, output->dtype});
 }
 
 void DyGradNode::save(const Tensor& input, const char* name) {
   if (!input) return skip();
+  if (is_packed(input)) return pack(input, name, gradient_edge(input), false);
   saved_.push_back({input, name, input->storage.version(), 0, Kept::Input});
 }
 
@@ -105,7 +138,41 @@ void DyGradNode::save_output(const Tensor& output, const char* name) {
   if (!output->history.target) return save(output, name);
   // An alias without history: the output itself would own this node, and so itself.
   const auto index = static_cast<uint16_t>(output->history.output);
+  if (is_packed(output)) return pack(alias(output), name, {Ref(), index}, true);
   saved_.push_back({alias(output), name, output->storage.version(), index, Kept::Output});
+}
+
+void DyGradNode::pack(const Tensor& tensor, const char* name, Edge history, bool is_output) {
+  const Ref callee = Ref::borrow(packer);
+  const GradMode untracked(false);
+  Ref unpack = Ref::take(PyObject_CallOneArg(callee.get(), tensor.object().get()));
+  packed_.resize(saved_.size());
+  packed_.push_back({std::move(unpack), std::move(history), is_output});
+  saved_.push_back({shape_of(tensor), name, 0, 0, Kept::Packed});
+}
+
+Tensor DyGradNode::unpacked(int64_t slot) const {
+  // Copies, since Python code may release this node.
+  const Packed packed = packed_[slot];
+  const Saved saved = saved_[slot];
+  const Ref answer = Ref::take(PyObject_CallNoArgs(packed.unpack.get()));
+  const Tensor tensor = alias(as_tensor(answer.get(), "an unpacked tensor"));
+  if (tensor->shape != saved.tensor->shape || tensor->dtype != saved.tensor->dtype) {
+    fail(ErrorKind::RuntimeError, name(), " saved a ", saved.tensor->dtype, " tensor of shape ",
+         saved.tensor->shape, ", which was unpacked as ", tensor->dtype, " of shape ",
+         tensor->shape);
+  }
+  if (!grad_enabled) return tensor;
+  if (packed.is_output) {
+    tensor->history = {Ref::borrow(object), packed.history.output};
+  } else if (!packed.history.target || is_node(packed.history.target.get())) {
+    tensor->history = packed.history;
+  } else {
+    const NewNode node(new UnpackNode);
+    node->edges = {packed.history};
+    node->add_output(tensor);
+  }
+  return tensor;
 }
 
 void DyGradNode::save_shape(const Tensor& tensor) {
@@ -115,6 +182,7 @@ void DyGradNode::save_shape(const Tensor& tensor) {
 Tensor DyGradNode::saved(int64_t slot) const {
   const Saved& saved = saved_[slot];
   if (saved.kept == Kept::Shape) return saved.tensor;
+  if (saved.kept == Kept::Packed) return unpacked(slot);
   if (saved.kept == Kept::Released) {
     fail(ErrorKind::RuntimeError, "the graph through ", name(),
          " was freed by an earlier backward pass, so it cannot be differentiated a second time;"
@@ -143,6 +211,7 @@ void DyGradNode::release() {
     saved.kept = Kept::Released;
     saved.tensor = Tensor();
   }
+  if (!packed_.empty()) std::exchange(packed_, {});
 }
 
 Tensor DyGradNode::grad_or_zeros(std::span<const Tensor> grads, int64_t output) const {

@@ -19,6 +19,10 @@ class GradMode {
   bool before_;
 };
 
+// Sets this thread's packer, or none, and gives back the one before. A node hands it each tensor to
+// save, and keeps in its place the function that it returns.
+Ref exchange_packer(Ref packer);
+
 class DyGradNode {
  public:
   virtual ~DyGradNode() = default;
@@ -57,10 +61,11 @@ class DyGradNode {
   SmallVector<TensorType, 1> outputs;
   // Edges lead only to older nodes, so descending sequence is an order to run them in.
   uint64_t sequence = 0;
-  PyObject* object = nullptr;  // the Python object that owns this node
+  PyObject* object = nullptr;    // the Python object that owns this node
+  Ref hooks, retainers, origin;  // mostly null; see observers.h
 
  private:
-  enum class Kept : uint8_t { Input, Output, Shape, Released };
+  enum class Kept : uint8_t { Input, Output, Shape, Packed, Released };
   struct Saved {
     Tensor tensor;
     const char* name;
@@ -68,7 +73,17 @@ class DyGradNode {
     uint16_t output;
     Kept kept;
   };
+  struct Packed {
+    Ref unpack;
+    Edge history;  // empty for an output, whose history is this node
+    bool is_output;
+  };
+
+  void pack(const Tensor& tensor, const char* name, Edge history, bool is_output);
+  Tensor unpacked(int64_t slot) const;
+
   SmallVector<Saved, 2> saved_;
+  std::vector<Packed> packed_;  // by slot, where a packer was set
 };
 
 struct NodeObject {

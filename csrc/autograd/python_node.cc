@@ -20,7 +20,7 @@ class PythonNode final : public DyGradNode {
 
   void backward(std::span<const Tensor> grads, std::span<const bool> wanted,
                 std::span<Tensor> results) override {
-    const Ref kept = Ref::take(to_python(saved(0, saved_count())));
+    const Ref kept = Ref::take(to_python(saved_with_history()));
     const Ref given = Ref::take(to_python(grads));
     const Ref flags = Ref::take(to_python(Dims(wanted.begin(), wanted.end())));
     const Ref answer = Ref::take(PyObject_CallMethod(callee_.get(), "backward", "OOO", kept.get(),
@@ -40,18 +40,36 @@ class PythonNode final : public DyGradNode {
   }
 
  private:
+  // Python code may turn gradients on, and differentiate what it was given.
+  Tensors saved_with_history() const {
+    const GradMode tracked(true);
+    return saved(0, saved_count());
+  }
+
   std::string name_;
   Ref callee_;
 };
 
 }  // namespace
 
-void attach_python_node(std::string name, Ref callee, const Tensors& inputs, const Tensors& saved,
-                        const Tensors& outputs) {
+Ref attach_python_node(std::string name, Ref callee, const Tensors& inputs, const Tensors& saved,
+                       const Tensors& outputs) {
   const NewNode node(new PythonNode(std::move(name), std::move(callee)));
   for (const Tensor& input : inputs) node->add_input(input);
   for (const Tensor& tensor : saved) node->save(tensor, "input");
   for (const Tensor& output : outputs) node->add_output(output);
+  return Ref::borrow(node->object);
+}
+
+void save_in_node(PyObject* node, const Tensors& tensors) {
+  if (!is_node(node)) fail(ErrorKind::TypeError, "expected a node");
+  for (const Tensor& tensor : tensors) {
+    if (tensor->history.target.get() == node) {
+      node_of(node).save_output(tensor, "output");
+    } else {
+      node_of(node).save(tensor, "saved");
+    }
+  }
 }
 
 }  // namespace proa

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "autograd/engine.h"
+#include "autograd/observers.h"
 #include "autograd/python_node.h"
 #include "core/allocator.h"
 #include "core/isa.h"
@@ -22,6 +23,7 @@ namespace {
 using Arguments = PyObject* const*;
 
 PyObject* none() { return Py_NewRef(Py_None); }
+Ref unless_none(PyObject* object) { return object == Py_None ? Ref() : Ref::borrow(object); }
 PyObject* or_none(Ref object) { return object ? object.release() : none(); }
 
 // Defines a function of exactly `count` positional arguments.
@@ -76,11 +78,49 @@ std::vector<PyMethodDef> autograd_functions() {
                   }),
       function<5>("attach_node",
                   [](Arguments a) {
-                    attach_python_node(as_string(a[0], "name"), Ref::borrow(a[1]),
-                                       as_tensors(a[2], "inputs"), as_tensors(a[3], "saved"),
-                                       as_tensors(a[4], "outputs"));
+                    return attach_python_node(as_string(a[0], "name"), Ref::borrow(a[1]),
+                                              as_tensors(a[2], "inputs"), as_tensors(a[3], "saved"),
+                                              as_tensors(a[4], "outputs"))
+                        .release();
+                  }),
+      function<2>("save_in_node",
+                  [](Arguments a) {
+                    save_in_node(a[0], as_tensors(a[1], "tensors"));
                     return none();
                   }),
+  };
+}
+
+std::vector<PyMethodDef> observer_functions() {
+  return {
+      function<1>("hooks_of",
+                  [](Arguments a) {
+                    const Tensor tensor = as_tensor(a[0], "tensor");
+                    PyObject* hooks = or_none(hooks_of(tensor));
+                    return Py_BuildValue("NI", hooks, tensor->history.output);
+                  }),
+      function<2>("set_hooks",
+                  [](Arguments a) {
+                    hooks_of(as_tensor(a[0], "tensor")) = unless_none(a[1]);
+                    return none();
+                  }),
+      function<1>("retain_grad",
+                  [](Arguments a) {
+                    retain_grad(as_tensor(a[0], "tensor"));
+                    return none();
+                  }),
+      function<1>(
+          "retains_grad",
+          [](Arguments a) { return PyBool_FromLong(as_tensor(a[0], "tensor")->retains_grad); }),
+      function<1>("queue_callback",
+                  [](Arguments a) { return PyBool_FromLong(queue_callback(Ref::borrow(a[0]))); }),
+      function<1>("exchange_packer",
+                  [](Arguments a) { return or_none(exchange_packer(unless_none(a[0]))); }),
+      function<0>("anomaly_detector",
+                  [](Arguments) { return or_none(Ref::borrow(anomaly_detector)); }),
+      function<1>(
+          "exchange_anomaly_detector",
+          [](Arguments a) { return or_none(exchange_anomaly_detector(unless_none(a[0]))); }),
   };
 }
 
@@ -96,9 +136,7 @@ Tensor symbolic_tensor(PyObject* symbol, int64_t ndim, DType dtype) {
 std::vector<PyMethodDef> recorder_functions() {
   return {
       function<1>("exchange_recorder",
-                  [](Arguments a) {
-                    return or_none(exchange_recorder(a[0] == Py_None ? Ref() : Ref::borrow(a[0])));
-                  }),
+                  [](Arguments a) { return or_none(exchange_recorder(unless_none(a[0]))); }),
       function<2>("signature", [](Arguments a) { return signature(a[0], a[1]).release(); }),
       function<1>("recorder_for", [](Arguments a) { return or_none(recorder_for({a, 1})); }),
       function<3>("symbolic_tensor",
@@ -185,7 +223,8 @@ PyObject* create_module() {
   add_object(module.get(), "Tensor", create_tensor_type());
   add_object(module.get(), "DyGradNode", create_node_type());
   runtime::add_to_module(module.get());
-  for (auto group : {autograd_functions, recorder_functions, tensor_functions, setting_functions}) {
+  for (auto group : {autograd_functions, observer_functions, recorder_functions, tensor_functions,
+                     setting_functions}) {
     add_functions(module.get(), group());
   }
   const Ref ops = Ref::take(PyModule_New("proa._C_ops"));

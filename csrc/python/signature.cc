@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <array>
 
-#include "autograd/node.h"
+#include "autograd/observers.h"
 #include "core/error.h"
 #include "python/convert.h"
 
 namespace proa {
 namespace {
+
+enum Flag : char { kWritten = 1, kHooksMatter = 2 };
 
 using Words = SmallVector<int64_t, 256>;
 
@@ -58,6 +60,9 @@ Ref signature(PyObject* tensors, PyObject* written) {
     words.push_back(tensor->ndim() << 16 | static_cast<int64_t>(tensor->dtype) << 8 | tracking);
     words.append(tensor->shape.begin(), tensor->shape.end());
     words.append(tensor->strides.begin(), tensor->strides.end());
+    if (has_flags && PyBytes_AS_STRING(written)[i] & kHooksMatter) {
+      words.push_back(hooks_serial(tensor) << 1 | tensor->retains_grad);
+    }
     const auto object = reinterpret_cast<uintptr_t>(item);
     objects.push_back({object, object + 1, i});
     const auto data = reinterpret_cast<uintptr_t>(tensor->data);
@@ -66,7 +71,8 @@ Ref signature(PyObject* tensors, PyObject* written) {
   }
   append_meetings(objects, [](int64_t, int64_t) { return true; }, words);
   const char* flags = has_flags ? PyBytes_AS_STRING(written) : nullptr;
-  append_meetings(memory, [&](int64_t a, int64_t b) { return flags[a] || flags[b]; }, words);
+  append_meetings(
+      memory, [&](int64_t a, int64_t b) { return (flags[a] | flags[b]) & kWritten; }, words);
   return Ref::take(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words.data()),
                                              words.size() * sizeof(int64_t)));
 }

@@ -24,6 +24,7 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(impl.history.target.get());
   Py_VISIT(impl.base.object().get());
   Py_VISIT(impl.grad.object().get());
+  Py_VISIT(impl.hooks.get());
   Py_VISIT(impl.symbol.get());
   return 0;
 }
@@ -34,6 +35,7 @@ int clear(PyObject* self) {
   impl.history = Edge();
   impl.base = Tensor();
   impl.grad = Tensor();
+  impl.hooks = Ref();
   return 0;
 }
 

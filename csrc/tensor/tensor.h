@@ -46,10 +46,12 @@ struct TensorImpl : Array {
   bool weak = false;             // wraps a Python number, and promotes as one
   bool wants_grad = false;       // a leaf's requires_grad
   bool untracked_view = false;   // made under no_grad, so it never gains its base's history
+  bool retains_grad = false;     // keeps a `grad` though it is no leaf
   uint32_t history_version = 0;  // of a view: the storage's version when `history` was made
   Edge history;
   Tensor base;  // of a view: the tensor that is no view itself
   Tensor grad;
+  Ref hooks;   // of a leaf: what sees its gradient
   Ref symbol;  // of a symbolic tensor, which has no memory: what its recorder knows of it
 };
 

@@ -8,10 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from proa import _C
 from proa._C import Tensor
+
+if TYPE_CHECKING:
+    from proa.autograd._hooks import Hook, RemovableHandle
 
 T = TypeVar("T")
 
@@ -34,14 +37,30 @@ class Recorder(Protocol):
     ) -> Sequence[Tensor | None]:
         """With `accumulate`, adds the gradients to `grad`: every leaf's, if no input is given."""
 
+    def record_custom_gradient(
+        self,
+        name: str,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        kept: Sequence[Tensor],
+        backward: Callable[[Sequence[Tensor]], Sequence[Tensor | None]],
+    ) -> None:
+        """Gives `outputs` a history: `backward` turns their gradients into those of `inputs`.
+
+        `kept` are the tensors that `backward` is known to read.
+        """
+
+    def record_hook(self, tensor: Tensor, hook: Hook) -> RemovableHandle:
+        """As `Tensor.register_hook`."""
+
     def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
         """Whether a gradient of `tensors` would reach any leaf but these."""
 
     def get_attribute(self, tensor: Tensor, name: str) -> Any:
-        """One of grad, requires_grad, data, grad_fn, is_leaf, _base and _strides."""
+        """One of grad, requires_grad, data, grad_fn, is_leaf, retains_grad, _base and _strides."""
 
     def set_attribute(self, tensor: Tensor, name: str, value: Any) -> None:
-        """One of grad, requires_grad and data."""
+        """One of grad, requires_grad, retains_grad and data."""
 
     def read(self, tensor: Tensor, purpose: str) -> Tensor:
         """A tensor with the values of `tensor`, or an error that says why there are none."""

@@ -10,6 +10,7 @@ from proa import _C, _C_ops, autograd
 from proa._C import Tensor
 from proa._capture.structure import Structure, take_apart
 from proa._errors import DTypeError
+from proa.autograd._function import transposing
 
 ArgNums = int | tuple[int, ...]
 
@@ -103,7 +104,7 @@ class Tape:
 
     def push_forward(self, tangents: Sequence[Tensor]) -> list[Tensor]:
         """The Jacobian-vector product, for each output: `pull_back` is linear, so its transpose."""
-        with autograd.enable_grad():
+        with autograd.enable_grad(), transposing():
             cotangents = [self._own(_zeros_like(output)) for output in self.outputs]
             grads = _gradients(self.outputs, self.inputs, cotangents, True, True)
         tracked = self._leads_outside([*grads, *tangents])

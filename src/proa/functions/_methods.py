@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 
 from proa import _C, _exchange
 from proa._C import Tensor
+from proa.autograd import _hooks
 from proa.autograd._recorder import paused
 from proa.functions import (
     _arithmetic,
@@ -201,6 +202,11 @@ class TensorMethods:
     fill_ = _mutation.fill_
     requires_grad_ = _mutation.requires_grad_
     zero_ = _mutation.zero_
+
+    register_hook = _hooks.register_hook
+    register_post_accumulate_grad_hook = _hooks.register_post_accumulate_grad_hook
+    retain_grad = _hooks.retain_grad
+    retains_grad = _attribute(_hooks.retains_grad)
 
     tolist = _values.tolist
     __array__ = _values.to_array

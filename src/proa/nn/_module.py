@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
+import proa
 from proa._C import Tensor
 from proa.autograd import no_grad
 from proa.functions import empty
+from proa.nn._hooks import HookedModule
 from proa.nn._parameter import Parameter
 from proa.rules import dtypes
 
 T = TypeVar("T")
 Role = Literal["parameter", "buffer", "transient buffer", "module"]
 _BUFFERS: tuple[Role, ...] = ("buffer", "transient buffer")
+_EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
 
 
 class IncompatibleKeys(NamedTuple):
@@ -22,7 +25,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(HookedModule):
     """A computation with state. Subclasses assign their parts in `__init__` and define `forward`.
 
     Parameters, buffers and child modules are ordinary attributes, so reading one costs nothing
@@ -33,15 +36,21 @@ class Module:
     training: bool
 
     def __init__(self) -> None:
-        vars(self).update(_members={}, training=True)
+        vars(self).update(_members={}, _hooks=None, training=True)
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     forward: Callable[..., Any] = _missing_forward
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks is None:
+            return self.forward(*args, **kwargs)
+        return self._call_with_hooks(args, kwargs)
+
+    def compile(self, **options: Any) -> None:
+        """From now on, `forward` runs as `proa.compile` with these options would run it."""
+        self.forward = proa.compile(self.forward, **options)
 
     # Registration
 
@@ -182,6 +191,27 @@ class Module:
                 raise AttributeError(f"{type(self).__name__} has no submodule {target!r}")
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts `module` at a dotted path. With `strict`, one must be there already."""
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        parameter: Parameter = self._find(target, "parameter")
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        buffer: Tensor = self._find(target, *_BUFFERS)
+        return buffer
+
+    def _find(self, target: str, *roles: Role) -> Any:
+        path, _, name = target.rpartition(".")
+        if name not in (members := self.get_submodule(path)._own(*roles)):
+            raise AttributeError(f"{type(self).__name__} has no {roles[0]} {target!r}")
+        return members[name]
+
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on every module, children first."""
         for child in self.children():
@@ -221,46 +251,107 @@ class Module:
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted name, on the module's own memory."""
         state = {} if destination is None else destination
-        for role in ("parameter", "buffer"):
-            for name, tensor in _present(self._own(role)):
-                state[prefix + name] = tensor if keep_vars else tensor.detach()
+        for hook in self._listed("state_dict_pre"):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in _present(self._own("module")):
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._listed("state_dict"):
+            if hook(self, state, prefix, {}) is not None:
+                raise RuntimeError(
+                    "state_dict: a hook must change the dict in place, not return one"
+                )
         return state
 
+    def _persistent(self) -> Iterator[tuple[str, Tensor]]:
+        return _present(self._own("parameter") | self._own("buffer"))
+
+    # PyTorch code overrides these two, to add to or rename its module's entries.
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        for name, tensor in self._persistent():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Only prepares `state_dict`: no value is copied until all are known to fit."""
+        reports = missing_keys, unexpected_keys, error_msgs
+        for hook in self._listed("load_state_dict_pre"):
+            hook(self, state_dict, prefix, local_metadata, strict, *reports)
+
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copies the values in. If anything does not fit, nothing is changed."""
+        """Copies the values in, or with `assign` takes the given tensors in place of its own.
+
+        If anything does not fit, nothing is changed, unless a hook may yet excuse a key.
+        """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, not {type(state_dict).__name__}")
-        # Not a subclass's state_dict, which may rename or leave out entries.
-        own = Module.state_dict(self, keep_vars=True)
-        keys = IncompatibleKeys(
-            [key for key in own if key not in state_dict],
-            [key for key in state_dict if key not in own],
-        )
-        faults = []
-        if strict and keys.missing_keys:
-            faults.append(f"missing keys: {keys.missing_keys}")
-        if strict and keys.unexpected_keys:
-            faults.append(f"unexpected keys: {keys.unexpected_keys}")
-        shared = [(key, own[key], state_dict[key]) for key in own if key in state_dict]
-        for key, tensor, value in shared:
-            if not isinstance(value, Tensor):
-                faults.append(f"{key!r} must be a Tensor, not {type(value).__name__}")
-            elif value.shape != tensor.shape:
-                faults.append(
-                    f"size mismatch for {key!r}: the state has shape {tuple(value.shape)}, "
-                    f"but the module {tuple(tensor.shape)}"
-                )
-        if faults:
+        state, keys = dict(state_dict), IncompatibleKeys([], [])
+        faults: list[str] = []
+        places: dict[str, tuple[Module, str]] = {}
+        modules = list(self.named_modules(remove_duplicate=False))
+        for path, module in modules:
+            prefix = path and f"{path}."
+            module._load_from_state_dict(state, prefix, {}, strict, *keys, faults)
+            places |= {prefix + name: (module, name) for name, _ in module._persistent()}
+            if hasattr(module, "set_extra_state"):
+                places[prefix + _EXTRA_STATE] = (module, _EXTRA_STATE)
+        keys.missing_keys.extend(key for key in places if key not in state)
+        keys.unexpected_keys.extend(key for key in state if key not in places)
+        shared = [(key, *place) for key, place in places.items() if key in state]
+        for key, module, name in shared:
+            if name != _EXTRA_STATE:
+                faults += _misfits(key, state[key], getattr(module, name))
+        # Children's hooks run before their parents'.
+        hooks = [
+            (hook, module)
+            for _, module in sorted(modules, key=lambda x: -len(x[0] and x[0].split(".")))
+            for hook in module._listed("load_state_dict")
+        ]
+        if faults or not hooks:
+            self._check_fit(keys, strict, faults)
+        for key, module, name in shared:
+            module._load(name, state[key], assign)
+        for hook, module in hooks:
+            if hook(module, keys) is not None:
+                raise RuntimeError("load_state_dict: a hook must change the keys in place")
+        self._check_fit(keys, strict, [])
+        return keys
+
+    def _check_fit(self, keys: IncompatibleKeys, strict: bool, faults: list[str]) -> None:
+        found = zip(("missing", "unexpected"), keys, strict=True)
+        if (
+            faults := [f"{kind} keys: {names}" for kind, names in found if strict and names]
+            + faults
+        ):
             heading = f"load_state_dict: the state does not fit this {type(self).__name__}:"
             raise RuntimeError("\n  ".join([heading, *faults]))
-        with no_grad():
-            for _, tensor, value in shared:
-                tensor.copy_(value)
-        return keys
+
+    def _load(self, name: str, value: Any, assign: bool) -> None:
+        if name == _EXTRA_STATE:
+            self.set_extra_state(value)
+        elif not assign:
+            with no_grad():
+                getattr(self, name).copy_(value)
+        elif isinstance(own := getattr(self, name), Parameter):
+            parameter = value if isinstance(value, Parameter) else Parameter(value, False)
+            setattr(self, name, parameter.requires_grad_(own.requires_grad))
+        else:
+            setattr(self, name, value)
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""
@@ -303,6 +394,18 @@ class Module:
     def cpu(self) -> Self:
         return self.to("cpu")
 
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda" if device is None else device)
+
+    def type(self, dst_type: Any) -> Self:
+        """As `to`, for what `Tensor.type` takes. Integer buffers are converted too."""
+        dtype = empty(0).type(dst_type).dtype
+        self.to(dtype)
+        for module in self.modules():
+            for name, buffer in _present(module._own(*_BUFFERS)):
+                setattr(module, name, buffer.to(dtype))
+        return self
+
     def half(self) -> Self:
         return self.to(dtypes.float16)
 
@@ -324,6 +427,16 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
             if grad.requires_grad:
                 grad = tensor.grad = grad.detach()
             grad.zero_()
+
+
+def _misfits(key: str, value: object, own: Tensor) -> Iterator[str]:
+    if not isinstance(value, Tensor):
+        yield f"{key!r} must be a Tensor, not {type(value).__name__}"
+    elif value.shape != own.shape:
+        yield (
+            f"size mismatch for {key!r}: the state has shape {tuple(value.shape)}, "
+            f"but the module {tuple(own.shape)}"
+        )
 
 
 def _join(prefix: str, name: str) -> str:

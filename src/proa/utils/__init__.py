@@ -1,5 +1,5 @@
 """Tools around training."""
 
-from proa.utils import data
+from proa.utils import data, hooks
 
-__all__ = ["data"]
+__all__ = ["data", "hooks"]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
 from proa._C import Tensor
+from proa.autograd import queue_callback
 
 __all__ = ["Variable"]
 
@@ -19,3 +22,5 @@ class _VariableType(type):
 
 class Variable(metaclass=_VariableType):
     """Gives a new leaf on the memory of `data`. Every tensor counts as an instance."""
+
+    _execution_engine = SimpleNamespace(queue_callback=queue_callback)

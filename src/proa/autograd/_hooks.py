@@ -1,0 +1,163 @@
+"""Functions that see a tensor's gradient on its way back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from proa import _C
+from proa._C import Tensor
+from proa._errors import DTypeError, ShapeError
+
+Hook = Callable[[Tensor], Tensor | None]
+
+_numbers = itertools.count(1)
+
+
+class RemovableHandle:
+    """Takes a hook off again: by `remove`, or at the end of a `with` block."""
+
+    __module__ = "proa.utils.hooks"
+
+    def __init__(
+        self, hooks_dict: dict[int, Any], *, extra_dict: dict[int, Any] | list[Any] | None = None
+    ) -> None:
+        """The caller files the hook in these dicts, under the new handle's `id`."""
+        extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
+        self._tables = [hooks_dict, *extras]
+        # An unpickled table has the numbers of another process.
+        self.id = next(n for n in _numbers if not any(n in table for table in self._tables))
+
+    def remove(self) -> None:
+        for table in self._tables:
+            table.pop(self.id, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+class Hooks:
+    """What the engine calls: the hooks of a leaf, or of each output of a node."""
+
+    def __init__(self) -> None:
+        self.on_gradient: dict[int, dict[int, Hook]] = {}  # by output
+        self.on_accumulation: dict[int, Callable[[Tensor], None]] = {}
+
+    @property
+    def serial(self) -> int:
+        """Changes whenever the hooks do, and is 0 while there are none."""
+        numbers = tuple(itertools.chain(self.on_accumulation, *self.on_gradient.values()))
+        return hash(numbers) % 2**61 + 1 if numbers else 0
+
+    def run(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        return [grad if grad is None else self.passed(grad, i) for i, grad in enumerate(grads)]
+
+    def passed(self, grad: Tensor, output: int) -> Tensor:
+        for hook in list(self.on_gradient.get(output, {}).values()):
+            grad = through_hook(hook, grad)
+        return grad
+
+    def accumulated(self, leaf: Tensor) -> None:
+        for hook in list(self.on_accumulation.values()):
+            if hook(leaf) is not None:
+                raise TypeError(
+                    f"the post-accumulate hook {name_of(hook)} must return None; it may change the"
+                    " tensor or its `grad` in place"
+                )
+
+
+def name_of(hook: object) -> str:
+    return getattr(hook, "__qualname__", type(hook).__name__)
+
+
+def through_hook(hook: Hook, grad: Tensor) -> Tensor:
+    result = hook(grad)
+    if result is None:
+        return grad
+    if not isinstance(result, Tensor):
+        raise TypeError(
+            f"the hook {name_of(hook)} must return a Tensor or None, not {type(result).__name__}"
+        )
+    if result.shape != grad.shape or result.dtype is not grad.dtype:
+        raise (ShapeError if result.dtype is grad.dtype else DTypeError)(
+            f"the hook {name_of(hook)} was given a {grad.dtype} gradient of shape"
+            f" {tuple(grad.shape)}, but returned {result.dtype} of shape {tuple(result.shape)}"
+        )
+    return result
+
+
+def check_callable(caller: str, hook: object) -> None:
+    if not callable(hook):
+        raise TypeError(f"{caller}: expected a function, not {type(hook).__name__}")
+
+
+def _check_tracked(caller: str, tensor: Tensor) -> None:
+    if not tensor.requires_grad:
+        raise RuntimeError(f"{caller}: the tensor does not require grad")
+
+
+def _hooks_of(tensor: Tensor) -> tuple[Hooks, int]:
+    hooks, output = _C.hooks_of(tensor)
+    if hooks is None:
+        _C.set_hooks(tensor, hooks := Hooks())
+    return hooks, output
+
+
+def _filed(table: dict[int, Any], hook: object) -> RemovableHandle:
+    handle = RemovableHandle(table)
+    table[handle.id] = hook
+    return handle
+
+
+def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
+    """Calls `hook(grad)` whenever the tensor's gradient is whole. A result replaces the gradient.
+
+    The hook stays with the elements that the tensor has now, also after a write in place.
+    """
+    check_callable("register_hook", hook)
+    _check_tracked("register_hook", input)
+    if recorder := _C.recorder_for(input):
+        return recorder.record_hook(input, hook)
+    hooks, output = _hooks_of(input)
+    return _filed(hooks.on_gradient.setdefault(output, {}), hook)
+
+
+def register_post_accumulate_grad_hook(
+    input: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Calls `hook(tensor)` as soon as `backward` has added to this leaf's `grad`."""
+    caller = "register_post_accumulate_grad_hook"
+    check_callable(caller, hook)
+    _check_tracked(caller, input)
+    if not input.is_leaf:
+        raise RuntimeError(f"{caller}: the tensor is not a leaf")
+    if recorder := _C.recorder_for(input):
+        recorder.refuse(f"{caller} cannot be captured; register the hook outside")
+    return _filed(_hooks_of(input)[0].on_accumulation, hook)
+
+
+def retain_grad(input: Tensor) -> None:
+    """Makes backward passes add to this tensor's `grad` even if it is no leaf."""
+    _check_tracked("retain_grad", input)
+    if recorder := _C.recorder_for(input):
+        recorder.set_attribute(input, "retains_grad", True)
+    else:
+        _C.retain_grad(input)
+
+
+def retains_grad(input: Tensor) -> bool:
+    recorder = _C.recorder_for(input)
+    return recorder.get_attribute(input, "retains_grad") if recorder else _C.retains_grad(input)
+
+
+def queue_callback(callback: Callable[[], object]) -> None:
+    """From a hook or a `backward`: calls `callback()` once this pass has set every `grad`."""
+    check_callable("queue_callback", callback)
+    if recorder := _C.recorder_for(None):
+        recorder.refuse("a callback for the end of the backward pass cannot be captured")
+    if not _C.queue_callback(callback):
+        raise RuntimeError("queue_callback: no backward pass is running on this thread")
