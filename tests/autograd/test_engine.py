@@ -165,7 +165,7 @@ def test_a_gradient_has_its_input_s_shape_and_dtype():
         (lambda x: grad(x.sum(), "x"), TypeError, "inputs must be Tensors"),
         (lambda x: grad(x.sum(), x.detach()), RuntimeError, "inputs does not require grad"),
         (lambda x: grad(x.detach().sum(), x), RuntimeError, "outputs does not require grad"),
-        (lambda x: grad(x.sum(), x, is_grads_batched=True), NotImplementedError, "batched"),
+        (lambda x: grad(x.sum(), x, is_grads_batched=True), proa.ShapeError, "batched"),
         (lambda x: setattr(x * 2, "requires_grad", False), RuntimeError, "only a leaf's"),
         (lambda x: setattr(x > 0, "requires_grad", True), proa.DTypeError, "cannot require grad"),
         (lambda x: setattr(x, "grad", proa.ones(3)), proa.ShapeError, "does not fit"),

@@ -6,7 +6,7 @@ import pytest
 import proa
 from proa import ir
 from proa.ir import ops
-from proa.transforms import decompose, expand_gradients, jvp_program, simplify, vjp_program
+from proa.transforms import decompose, expand_gradients, simplify, vjp_program
 from tests.transforms.programs import (
     SOURCE,
     assert_agrees_with_eager,
@@ -117,24 +117,16 @@ def central_difference(program, arrays, tangents, step=1e-6):
     return [(a - b) / (2 * step) for a, b in zip(ahead, behind, strict=True)]
 
 
-def test_jvp_and_vjp_programs_match_finite_differences():
+def test_a_vjp_program_matches_finite_differences():
     program = build(two_results, (4, 3), (3, 2))
     arrays, tangents = draw(program), draw(program, seed=1)
     slopes = central_difference(program, arrays, tangents)
-    assert_close(run(jvp_program(program, [0, 1], [0, 1]), *arrays, *tangents), slopes, 1e-8)
-
     backward = vjp_program(program, [1, 0], [0, 1])
     cotangents = draw(backward, seed=2)[2:]
     gradients = run(backward, *arrays, *cotangents)
     assert sum(map(np.vdot, gradients, tangents)) == pytest.approx(
         sum(map(np.vdot, cotangents, slopes[::-1]))
     )
-
-
-def test_a_jvp_program_holds_no_backward_pass():
-    program = build(lambda x, w: ops.sin(ops.matmul(x, w)), (4, 3), (3, 2))
-    simplified = simplify(expand_gradients(jvp_program(program, [0], [0])))
-    assert sorted(op_types(simplified)) == ["cos", "matmul", "matmul", "mul"]
 
 
 def test_a_vjp_program_differentiates_write_backs_and_makes_none():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa.autograd._anomaly import is_anomaly_enabled
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
@@ -28,12 +30,23 @@ def grad(
 
     With `create_graph` the results can be differentiated in turn. An input that the outputs do not
     depend on is an error, or gives None with `allow_unused`, or zeros with `materialize_grads`.
+    With `is_grads_batched`, each row of `grad_outputs` gives a row of the results.
     """
-    if not only_inputs or is_grads_batched:
-        raise NotImplementedError("grad: only_inputs=False and is_grads_batched are not supported")
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads needs allow_unused to be true or left out")
     targets = _differentiable("grad", "inputs", inputs)
+    if is_grads_batched:
+        return _row_by_row(
+            as_list(outputs),
+            targets,
+            as_list(grad_outputs),
+            retain_graph,
+            create_graph,
+            allow_unused,
+            materialize_grads,
+        )
     grads = list(_run("grad", outputs, grad_outputs, targets, retain_graph, create_graph))
     for position, target in enumerate(targets):
         if grads[position] is not None:
@@ -47,6 +60,47 @@ def grad(
                 f" {tuple(target.shape)}; pass allow_unused=True if that is intended"
             )
     return tuple(grads)
+
+
+def _row_by_row(
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    seeds: list[Any],
+    retain_graph: bool | None,
+    create_graph: bool,
+    allow_unused: bool | None,
+    materialize: bool,
+) -> tuple[Tensor | None, ...]:
+    sizes = {x.shape[0] if isinstance(x, Tensor) and x.ndim else 0 for x in seeds}
+    if len(sizes) != 1 or 0 in sizes:
+        raise ShapeError("grad: with is_grads_batched, all grad_outputs need the same first axis")
+    (size,), rows = sizes, []
+    for row in range(size):
+        retain = row < size - 1 or retain_graph
+        weights = [_C_ops.select(x, 0, row) for x in seeds]
+        rows.append(
+            grad(
+                outputs,
+                inputs,
+                weights,
+                retain,
+                create_graph,
+                True,
+                allow_unused,
+                False,
+                materialize,
+            )
+        )
+    return tuple(stacked(parts, 0) for parts in zip(*rows, strict=True))
+
+
+def stacked(parts: Sequence[Tensor | None], dim: int) -> Tensor | None:
+    """Gradients along a new axis; None if all are."""
+    model = next((part for part in parts if part is not None), None)
+    if model is None:
+        return None
+    zeros = _C_ops.full(model.shape, 0, model.dtype)
+    return _C_ops.cat([_C_ops.unsqueeze(zeros if x is None else x, dim) for x in parts], dim)
 
 
 def backward(
@@ -72,13 +126,19 @@ def _run(
     create_graph: bool,
 ) -> Sequence[Tensor | None]:
     roots = _differentiable(caller, "outputs", outputs)
-    given = [None] * len(roots) if seeds is None else _as_list(seeds)
+    given = [None] * len(roots) if seeds is None else as_list(seeds)
     if len(given) != len(roots):
         raise ValueError(f"{caller}: there are {len(roots)} outputs but {len(given)} gradients")
     weights = [_seed(caller, root, seed) for root, seed in zip(roots, given, strict=True)]
     options = (bool(create_graph if retain_graph is None else retain_graph), bool(create_graph))
     accumulate = caller == "backward"
     if recorder := _C.recorder_for(roots):
+        if is_anomaly_enabled():
+            warnings.warn(
+                f"{caller}: anomaly detection does not look inside a compiled or mapped function",
+                RuntimeWarning,
+                stacklevel=3,
+            )
         return recorder.record_grad(roots, weights, targets, *options, accumulate)
     if accumulate:
         _C.backward(roots, weights, targets, *options)
@@ -86,12 +146,12 @@ def _run(
     return _C.grad(roots, weights, targets, *options)
 
 
-def _as_list(items: Tensor | Iterable[Any]) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, Tensor) else [items]
 
 
 def _differentiable(caller: str, role: str, given: Tensors) -> list[Tensor]:
-    tensors = _as_list(given)
+    tensors = as_list(given)
     if not tensors:
         raise ValueError(f"{caller}: {role} is empty")
     for position, tensor in enumerate(tensors):

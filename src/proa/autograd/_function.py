@@ -152,7 +152,7 @@ class _Call:
         name = self._class.__name__
         if recorder:
             kept = [*saved, *(x for x in vars(ctx).values() if isinstance(x, Tensor))]
-            backward = functools.partial(self.backward, saved)
+            backward = functools.partial(self._pull_back, self._unpacked(saved)[0])
             recorder.record_custom_gradient(name, inputs, outputs, kept, backward)
         else:
             node = _C.attach_node(name, self, inputs, (), outputs)
@@ -163,15 +163,13 @@ class _Call:
         return results
 
     def backward(
-        self, saved: Sequence[Tensor], grads: Saved, wanted: object = None
+        self, saved: Sequence[Tensor], grads: Saved, wanted: object
     ) -> Sequence[Tensor | None]:
-        remaining = iter(saved)
-        unpacked = [next(remaining) if present else None for present in self._is_present]
-        for_backward = unpacked[: self._backward_count]
+        for_backward, for_forward = self._unpacked(saved)
         if not _transposition.is_on:
             return self._pull_back(for_backward, grads)
         if hasattr(self._class, "jvp"):
-            push_forward = functools.partial(self._push_forward, unpacked[self._backward_count :])
+            push_forward = functools.partial(self._push_forward, for_forward)
             types = [self._argument_types[i] for i in self._inputs]
             return cast(Saved, _Transposed.apply(push_forward, types, *grads))
         with transposing(False):
@@ -185,6 +183,11 @@ class _Call:
 
     def check_target(self, output: int, grads: Saved) -> None:
         """No result of a Function counts as computed from another."""
+
+    def _unpacked(self, saved: Sequence[Tensor]) -> tuple[Saved, Saved]:
+        remaining = iter(saved)
+        tensors = [next(remaining) if present else None for present in self._is_present]
+        return tensors[: self._backward_count], tensors[self._backward_count :]
 
     def _pull_back(self, saved: Saved, grads: Saved) -> list[Tensor | None]:
         cls, name = self._class, f"{self._class.__name__}.backward"

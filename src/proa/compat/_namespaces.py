@@ -20,7 +20,7 @@ MISSING: Any = object()
 _FILES = {
     "torch": "functional random",
     "torch.amp": "autocast_mode grad_scaler",
-    "torch.autograd": "function grad_mode variable",
+    "torch.autograd": "anomaly_mode function grad_mode gradcheck variable",
     "torch.nn": "modules parameter",
     "torch.nn.modules": "activation batchnorm container conv dropout flatten instancenorm linear "
     "loss module normalization padding pixelshuffle pooling rnn sparse transformer upsampling",

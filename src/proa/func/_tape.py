@@ -11,6 +11,7 @@ from proa._C import Tensor
 from proa._capture.structure import Structure, take_apart
 from proa._errors import DTypeError
 from proa.autograd._function import transposing
+from proa.autograd._jacobian import pull_back
 
 ArgNums = int | tuple[int, ...]
 
@@ -140,10 +141,5 @@ def _gradients(
     create_graph: bool,
     retain: bool,
 ) -> list[Tensor]:
-    live = [i for i, output in enumerate(outputs) if output.requires_grad]
-    grads: Sequence[Tensor | None] = [None] * len(inputs)
-    if live:
-        roots, weights = [outputs[i] for i in live], [seeds[i] for i in live]
-        retain = retain or create_graph
-        grads = autograd.grad(roots, inputs, weights, retain, create_graph, allow_unused=True)
+    grads = pull_back(outputs, inputs, seeds, create_graph, retain)
     return [_zeros_like(x) if grad is None else grad for x, grad in zip(inputs, grads, strict=True)]

@@ -11,10 +11,11 @@ from proa._capture.ending import Ending
 from proa._capture.replay import Replay
 from proa._capture.structure import same
 from proa._exchange import to_numpy
+from proa.autograd._backward import as_list
 from proa.autograd._recorder import paused
 from proa.runtime._feeds import as_tensor
 from proa.runtime._network import resolve_backends, wrong_names
-from proa.static._program import Program, as_list
+from proa.static._program import Program
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -13,6 +13,7 @@ from proa._capture.recorder import ProgramRecorder
 from proa._capture.replay import Replay
 from proa._capture.sizes import SymInt
 from proa._capture.tensors import Traced
+from proa.autograd._backward import as_list
 from proa.autograd._recorder import recording
 from proa.rules.dtypes import DType
 
@@ -123,10 +124,6 @@ def gradients(
             return [None] * len(targets)
         roots, seeds = map(list, zip(*pairs, strict=True))
         return list(autograd.grad(roots, targets, seeds, create_graph=True, allow_unused=True))
-
-
-def as_list(items: Any) -> list[Any]:
-    return [items] if isinstance(items, Tensor) or items is None else list(items)
 
 
 def decompose(program: ir.Program) -> ir.Program:

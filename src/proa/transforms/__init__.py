@@ -6,7 +6,7 @@ Gradients are expanded first: they follow the identity of values, which `simplif
 from proa.transforms._batching import batch
 from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
-from proa.transforms._products import jvp_program, vjp_program
+from proa.transforms._products import vjp_program
 from proa.transforms._rehearsal import Rehearsal
 from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
@@ -18,7 +18,6 @@ __all__ = [
     "check_sizes",
     "decompose",
     "expand_gradients",
-    "jvp_program",
     "simplify",
     "specialize",
     "vjp_program",

@@ -1,4 +1,4 @@
-"""Programs for the derivative of a whole program."""
+"""The program for the derivative of a whole program."""
 
 from __future__ import annotations
 
@@ -24,24 +24,6 @@ def vjp_program(program: Program, outputs: Sequence[int], inputs: Sequence[int])
     new = Program([*program.inputs, *cotangents], list(program.ops), constants=program.constants)
     with ir.Builder(new):
         new.outputs = list(GradInputs(values, cotangents, targets).emit())
-    return without_dead_code(new)
-
-
-@program_pass
-def jvp_program(program: Program, outputs: Sequence[int], inputs: Sequence[int]) -> Program:
-    """From the old inputs and a tangent for each chosen input, the chosen results' derivatives.
-
-    A gradient is linear in its cotangent, so its own gradient by that is the forward derivative.
-    Expanding the two `grad` ops leaves only the transposed formulas alive.
-    """
-    values = _chosen(program.results, outputs, "result")
-    targets = _chosen(program.inputs, inputs, "input")
-    tangents = [Value(target.shape, target.dtype) for target in targets]
-    new = Program([*program.inputs, *tangents], list(program.ops), constants=program.constants)
-    with ir.Builder(new):
-        cotangents = [ir.ops.zeros_like(value) for value in values]
-        gradients = GradInputs(values, cotangents, targets).emit()
-        new.outputs = list(GradInputs(list(gradients), tangents, cotangents).emit())
     return without_dead_code(new)
 
 

@@ -1,5 +1,5 @@
 """Tools around training."""
 
-from proa.utils import data, hooks
+from proa.utils import checkpoint, data, hooks
 
-__all__ = ["data", "hooks"]
+__all__ = ["checkpoint", "data", "hooks"]
