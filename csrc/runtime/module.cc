@@ -7,6 +7,7 @@
 #include "ops/kernel_call.h"
 #include "python/convert.h"
 #include "python/errors.h"
+#include "runtime/layer_call.h"
 #include "runtime/plan.h"
 
 namespace proa::runtime {
@@ -87,8 +88,10 @@ std::variant<ArrayCall, Launch> read_action(const std::string& kind, PyObject* d
 
 Step read_step(PyObject* object, const Plan& plan) {
   const auto [operands, kind, details] = fields<3>(object);
-  return {read_each(operands, [&](PyObject* operand) { return read_operand(operand, plan); }),
-          read_action(as_string(kind, "kind"), details)};
+  Step step{read_each(operands, [&](PyObject* operand) { return read_operand(operand, plan); })};
+  const std::string name = as_string(kind, "kind");
+  step.action = name == "layer" ? bind_layer(details, step.operands) : read_action(name, details);
+  return step;
 }
 
 WriteBack read_write_back(PyObject* object, const Plan& plan) {

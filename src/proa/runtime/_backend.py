@@ -33,6 +33,13 @@ class Backend(ABC):
         """
         return False
 
+    def claim(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
+        """Like `group`, but every backend is asked this before any is asked that.
+
+        It is for groups that must take in ops before a preferred backend has grouped them.
+        """
+        return program.ops
+
     def group(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
         """The ops of a program with concrete sizes, in the order in which they are to run.
 

@@ -9,7 +9,7 @@ from proa import _C
 from proa.ir import OpDesc, SourceLine
 from proa.runtime._in_place import updated_in_place
 from proa.runtime._memory import Lifetime, aligned, place
-from proa.runtime._steps import TASK_INDEX, CopyStep, KernelStep, Launch, Step
+from proa.runtime._steps import TASK_INDEX, CopyStep, KernelStep, Launch, LayerStep, Step
 
 if TYPE_CHECKING:
     from proa.runtime._handles import Buffer, HostTensorHandle
@@ -129,6 +129,9 @@ def _action(step: Step) -> tuple[str, tuple[object, ...]]:
     if isinstance(step, KernelStep):
         op = step.parameters
         return "kernel", (op.op_type, op.values(), step.promoted, len(step.outputs))
+    if isinstance(step, LayerStep):
+        weight = step.transposed, step.weight_address, step.packings
+        return "layer", (step.window, *weight, *step.activation)
     if isinstance(step, CopyStep):
         return "copy", ()
     blocks = -(-step.rows // step.row_multiple)

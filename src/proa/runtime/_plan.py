@@ -87,9 +87,10 @@ class Plan:
 def _schedule(
     program: Program, assignment: dict[OpDesc, str], backends: Sequence[Backend]
 ) -> _Scheduled:
-    """Lets each backend group its ops, the preferred one first."""
-    for backend in backends:
-        ops = list(backend.group(program, assignment))
+    """Lets each backend claim ops, and then each group its own, the preferred one first."""
+    turns = [(b, b.claim) for b in backends] + [(b, b.group) for b in backends]
+    for backend, regroup in turns:
+        ops = list(regroup(program, assignment))
         assignment = {op: assignment.get(op, backend.name) for op in ops}
         program = Program(
             program.inputs, ops, program.outputs, program.constants, program.write_backs

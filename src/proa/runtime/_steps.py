@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Final, TypeAlias
+from typing import TYPE_CHECKING, Final, NamedTuple, TypeAlias
 
 from proa import _C
 from proa.ir import BaseDescriptor, OpDesc
@@ -27,6 +28,26 @@ class KernelStep:
     @property
     def handles(self) -> Sequence[HostTensorHandle | None]:
         return (*self.inputs, *self.outputs)
+
+
+class Activation(NamedTuple):
+    """A clamp, and then GELU."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    gelu: bool = False
+
+
+@dataclass(slots=True)
+class LayerStep:
+    """activation(layer(input, weight) + bias + residual), on a weight that never changes."""
+
+    handles: Sequence[HostTensorHandle | None]  # input, weight, bias, residual and output
+    window: tuple[object, ...] | None  # a convolution's parameters, or None for a matrix product
+    transposed: bool  # the convolution, or the product's weight
+    weight_address: int
+    packings: dict[object, _C.Tensor]  # the weight's packed forms, to which lowering may add one
+    activation: Activation
 
 
 @dataclass(slots=True)
@@ -74,7 +95,7 @@ class Launch:
     owner: object = None  # whatever keeps the code alive
 
 
-Step: TypeAlias = KernelStep | CopyStep | Launch
+Step: TypeAlias = KernelStep | LayerStep | CopyStep | Launch
 
 
 def task_count(rows: int, grain: int) -> int:
