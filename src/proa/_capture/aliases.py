@@ -10,11 +10,13 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from proa import ir
-from proa._capture.source import CaptureError
+from proa._capture import journal
+from proa._capture.journal import Journal, changing
+from proa._capture.source import CaptureError, user_line
 from proa.ir import OPS, BaseDescriptor, Shape, Value, ops
 from proa.ir import descriptors as described
 from proa.rules.dtypes import bool_, int64
@@ -29,6 +31,33 @@ _SAMPLE_SIZES: dict[str, int] = defaultdict(lambda: 5040)
 class Memory:
     version: int = 0
     on_write: Callable[[bool], None] | None = None  # told whether the write has a history
+    rivals: tuple[Memory, ...] = ()  # which are this memory on some paths through the program only
+    doubt: str | None = None  # why its contents are not known, once a rival has been written
+    owner: Journal | None = field(default_factory=journal.current)
+
+    def add_rival(self, other: Memory) -> None:
+        changing(other)
+        self.rivals += (other,)
+        other.rivals += (self,)
+
+    def advance(self) -> None:
+        changing(self)
+        self.version += 1
+        for rival in self.rivals:
+            rival.cast_doubt(f"the write at {user_line()}")
+
+    def cast_doubt(self, cause: str) -> None:
+        changing(self)
+        self.doubt = self.doubt or cause
+        if self.on_write:  # the caller has this memory, and may read it at any time
+            self.check_is_known()
+
+    def check_is_known(self) -> None:
+        if self.doubt:
+            raise CaptureError.at(
+                f"whether {self.doubt} changes another tensor depends on the way that a branch or"
+                " loop takes, since the two share memory on some ways only; clone one of them"
+            )
 
 
 class Pick(NamedTuple):
@@ -66,6 +95,7 @@ class Alias:
         tracked: bool = False,
     ) -> None:
         self.strides = _sample(ir.contiguous_strides(value.shape)) if strides is None else strides
+        self.owner = journal.current()
         self.parent = parent
         self.view = view
         self.tracked = tracked  # whether gradients pass from here to the parent
@@ -91,6 +121,11 @@ class Alias:
         return next(alias for alias in self.lineage() if not alias.tracked)
 
     def read(self) -> Value:
+        self.memory.check_is_known()
+        return self.current()
+
+    def current(self) -> Value:
+        """As `read`, for a value that is only passed on together with any doubt about it."""
         stale = []
         for alias in self.lineage():
             if alias._version == self.memory.version:
@@ -103,6 +138,9 @@ class Alias:
 
     def set_history(self, value: Value, origin: Value) -> None:
         """Gives the same elements another history, and cuts this alias off from its parent's."""
+        changing(self)
+        if tracing := journal.current():
+            tracing.reflagged.add(self)
         self._value, self.origin, self.tracked = value, origin, False
         self._version = self.memory.version
 
@@ -114,7 +152,7 @@ class Alias:
             if alias.parent and alias.view:
                 tracked = tracked and alias.tracked
                 value = _write_through(alias.parent.read(), alias.view, value)
-        self.memory.version += 1
+        self.memory.advance()
         for alias, value, tracked in written:
             # A tracked view is left stale: its later uses must lead back through its base.
             if not alias.tracked:
@@ -124,10 +162,16 @@ class Alias:
 
     def overlay(self, value: Value) -> None:
         """Takes in, at a root, what was written to the same memory through another tensor."""
-        self.memory.version += 1
-        self._hold(value, False)
+        self.resume(value, False)
+
+    def resume(self, value: Value, own_history: bool) -> None:
+        """Takes in what a block has written here. The root must come before its views."""
+        if self.parent is None:
+            self.memory.advance()
+        self._hold(value, own_history)
 
     def _hold(self, value: Value, own_history: bool) -> None:
+        changing(self)
         if own_history:
             self.origin = value
         else:

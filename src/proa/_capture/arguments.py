@@ -16,11 +16,24 @@ from proa.rules.dtypes import DType
 from proa.rules.types import Type
 
 
-def converted(info: OpInfo, given: Sequence[Any], read: Callable[[Tensor], Value]) -> list[Any]:
-    """`given` has None for a default. `read` gives a tensor's value."""
+def converted(
+    info: OpInfo,
+    given: Sequence[Any],
+    read: Callable[[Tensor], Value],
+    measure: Callable[[Tensor], int | SymInt],
+) -> list[Any]:
+    """`given` has None for a default. `read` gives a tensor's value, and `measure` it as a size."""
     defaults = _defaults(info.name)
+
+    def sized(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [sized(part) for part in item]
+        return measure(item) if isinstance(item, Tensor) else item
+
     return [
-        defaults[name] if item is None and name in defaults else _convert(item, name, type_, read)
+        defaults[name]
+        if item is None and name in defaults
+        else _convert(sized(item) if type_ in (Type.INT, Type.DIMS) else item, name, type_, read)
         for (name, type_), item in zip(info.arguments, given, strict=True)
     ]
 

@@ -13,7 +13,7 @@ from proa._capture.aliases import Alias, Pick
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import Traced
-from proa.ir import BaseDescriptor, Program, Value
+from proa.ir import BaseDescriptor, Program, Value, symbols_in
 from proa.ir import descriptors as described
 from proa.transforms import without_dead_code
 
@@ -103,6 +103,9 @@ class Ending:
         """A view of an input, or of another result, is taken again so that it shares memory."""
         *links, root = alias.lineage()
         has_own_history = any(not x.tracked and x.read().requires_grad for x in links)
+        parameters = [x.view.values() for x in links if isinstance(x.view, BaseDescriptor)]
+        if symbols_in(parameters):  # only the program knows the sizes of such a view
+            return self._output(alias.read())
         if has_own_history or (root not in self._roots and self._sharing[root.memory] < 2):
             return self._output(alias.read())
         if root not in self._roots:

@@ -7,12 +7,16 @@ from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
+from proa._capture.boundary import DifferentiableProgram
+from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import wrapped
 from proa.ir import OPS, Program, SymbolicSize, Value
 
 
 def interpret(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
     """The outputs of an expanded program without write-backs."""
+    if not all(op.type in OPS for op in program.ops):
+        return _run_whole(program, inputs)
     tensors = dict(zip(program.inputs, inputs, strict=True))
     recorder = _C.recorder_for(None)
     for value, constant in program.constants.items():
@@ -37,3 +41,12 @@ def interpret(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
             if last_user[value] is op and value not in kept:
                 tensors.pop(value, None)
     return [argument(value) for value in program.outputs]
+
+
+def _run_whole(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Control flow has no entry point: it joins the recorded program, or else runs as one node."""
+    recorder = _C.recorder_for(list(inputs))
+    if isinstance(recorder, ProgramRecorder):
+        return recorder.record_program(program, inputs)
+    origins = tuple(i for i, x in enumerate(program.inputs) if x.dtype.is_floating_point)
+    return DifferentiableProgram(program, ("cpu",), "vmap", origins)(inputs)

@@ -10,13 +10,17 @@ from proa._C import Tensor
 from proa._capture import gradients
 from proa._capture.aliases import Alias, Pick, primitive_views
 from proa._capture.arguments import as_operand, converted
+from proa._capture.histories import check_targets
+from proa._capture.journal import GradRequest
+from proa._capture.numbers import promoted_call
+from proa._capture.sizes import SymInt, wrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.state import State
 from proa._capture.tensors import Traced
 from proa.autograd._recorder import Recorder
-from proa.ir import OPS, OpInfo, Program, SourceLine, Value, ops
+from proa.ir import OPS, OpInfo, Program, Size, SourceLine, Value, literal, ops, replay
 from proa.ir import descriptors as described
-from proa.rules.dtypes import float64
+from proa.rules.dtypes import float64, int64
 
 T = TypeVar("T")
 
@@ -39,17 +43,51 @@ class ProgramRecorder:
 
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
         with self.state.operation(name):
+            numbers = self.state.numbers
             if name == "copy_":
                 return self._copy(*arguments)
             info = OPS.get(name) or OPS[name.removesuffix("_")]
             if info.kind == "view" and isinstance(arguments[0], Tensor):
                 return self._view(info, arguments)
-            results = info.make(*_full_precision(converted(info, arguments, self._operand)))
-            if name != info.name:
+            results = self._make(info, converted(info, arguments, self._operand, self._size))
+            # As in Python, `i += 1` on a number makes another one.
+            if name != info.name and self._target(arguments[0]).alias.origin not in numbers:
                 return self._write_result(arguments[0], results)
             if isinstance(results, tuple):
                 return tuple(map(self.state.new_tensor, results))
             return self.state.new_tensor(results)
+
+    def record_program(self, program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Appends a program without write-backs. Its fresh symbols must be new to this one."""
+        state = self.state
+        with state.operation("program"):
+            values = dict(zip(program.inputs, map(self._operand, inputs), strict=True))
+            values.update((x, state.constant(tensor)) for x, tensor in program.constants.items())
+            return list(map(state.new_tensor, replay(state.builder, program, values)))
+
+    def _make(self, info: OpInfo, arguments: list[Any]) -> Any:
+        state = self.state
+        operands = [x for x in arguments if isinstance(x, Value)] if state.numbers else ()
+        if info.promote is None or state.numbers.isdisjoint(operands):
+            return info.make(*_full_precision(arguments))
+        result, is_number = promoted_call(info, arguments, state.is_number)
+        if is_number:
+            state.numbers.add(result)
+        return result
+
+    def _size(self, tensor: Tensor) -> int | SymInt:
+        return wrapped(self.state.size(self.state.traced(tensor).alias.read()))
+
+    def _slice_bound(self, bound: Any, size: Size) -> Any:
+        """A size cannot be negative, so a tensor's value is first counted from the start."""
+        if not isinstance(bound, Tensor) or bound.dtype.is_floating_point:
+            return bound
+        value = ops.cast_to(self.state.traced(bound).alias.read(), int64)
+        if (value, size) not in self.state.sizes:
+            from_end = ops.maximum(ops.add(value, literal(size)), 0)
+            counted = ops.where(ops.lt(value, 0), from_end, ops.minimum(value, literal(size)))
+            self.state.sizes[value, size] = self.state.size(counted)
+        return wrapped(self.state.sizes[value, size])
 
     def _operand(self, tensor: Tensor) -> Value:
         value = self.state.traced(tensor).alias.read()
@@ -57,7 +95,11 @@ class ProgramRecorder:
 
     def _view(self, info: OpInfo, arguments: tuple[Any, ...]) -> Tensor:
         source = self.state.traced(arguments[0])
-        view, _ = info.infer(*converted(info, arguments, lambda _: source.alias.read()))
+        if info.name == "slice" and source.alias.type.shape:
+            tensor, dim, *bounds, step = arguments
+            size = source.alias.type.shape[ops.wrap_dim(dim, tensor.ndim)]
+            arguments = (tensor, dim, *[self._slice_bound(x, size) for x in bounds], step)
+        view, _ = info.infer(*converted(info, arguments, lambda _: source.alias.read(), self._size))
         alias = source.alias
         for part in primitive_views(view, alias.read()):
             alias = alias.viewed(part, _C.is_grad_enabled())
@@ -140,6 +182,11 @@ class ProgramRecorder:
                 [state.traced(x).alias.read() for x in xs] for xs in (outputs, seeds)
             )
             targets = [state.traced(tensor) for tensor in inputs]
+            origins = [x.alias.origin for x in targets if x.alias.read()]
+            request = GradRequest(values, origins or None, state.builder.source)
+            check_targets(state.junctions, request)
+            if state.builder.journal:
+                state.builder.journal.requests.append(request)
             found = gradients.differentiate(
                 state, values, weights, targets or None, retain_graph, create_graph
             )
@@ -163,6 +210,11 @@ class ProgramRecorder:
             traced = self.state.traced(tensor)
             match name:
                 case "grad":
+                    if traced.may_be_leaf and traced.grad is None:
+                        raise CaptureError.at(
+                            "`grad` of a leaf that came out of a branch or loop is not kept; read"
+                            " the original's, or use autograd.grad"
+                        )
                     return gradients.get_grad(self.state, traced)
                 case "requires_grad":
                     return traced.alias.read().requires_grad

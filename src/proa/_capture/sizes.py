@@ -6,8 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from proa import _C_ops
 from proa._size import OpenSize
 from proa.ir import Size, SymbolicSize, may_equal
+from proa.rules.dtypes import int64
+
+_Test = Callable[[Any, Any], Any]
 
 
 def _arithmetic(function: Callable[[Any, Any], Size], reflected: bool = False) -> Any:
@@ -22,13 +26,42 @@ def _arithmetic(function: Callable[[Any, Any], Size], reflected: bool = False) -
     return method
 
 
-def _comparison(holds: Callable[[Any, Any], bool], fails: Callable[[Any, Any], bool]) -> Any:
+class OpenComparison:
+    """A comparison of sizes that only a run can decide. It can be the condition of an op."""
+
+    def __init__(self, size: SymInt, test: _Test, other: int | SymInt) -> None:
+        self._size, self._test, self._other = size, test, other
+
+    def __bool__(self) -> NoReturn:
+        self._size.refuse(f"compared with {self._other}")
+
+    def as_tensor(self) -> Any:
+        return self._test(_C_ops.full((), self._size, int64), self._other)
+
+    def __and__(self, other: Any) -> Any:
+        return self.as_tensor() & as_condition(other)
+
+    def __or__(self, other: Any) -> Any:
+        return self.as_tensor() | as_condition(other)
+
+    __rand__, __ror__ = __and__, __or__
+
+
+def as_condition(pred: Any) -> Any:
+    """A tensor for an open comparison, and anything else as it is."""
+    return pred.as_tensor() if isinstance(pred, OpenComparison) else pred
+
+
+def _comparison(test: _Test, fails: _Test, holds: _Test | None = None) -> Any:
+    """`holds` and `fails` are true where they are provable."""
+    holds = holds or test
+
     def method(self: SymInt, other: object) -> Any:
         if not isinstance(other, int | SymInt):
             return NotImplemented
         operands = (self.size, unwrapped(other))
         if not (holds(*operands) or fails(*operands)):
-            self.refuse(f"compared with {other}")
+            return OpenComparison(self, test, other)
         return holds(*operands)
 
     return method
@@ -52,7 +85,8 @@ class SymInt(OpenSize):
     __floordiv__ = _arithmetic(operator.floordiv)
     __rfloordiv__ = _arithmetic(operator.floordiv, True)
     __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
-    __eq__, __ne__ = _comparison(operator.eq, _differ), _comparison(_differ, operator.eq)
+    __eq__ = _comparison(operator.eq, _differ)
+    __ne__ = _comparison(operator.ne, operator.eq, _differ)
     __lt__, __ge__ = _comparison(operator.lt, operator.ge), _comparison(operator.ge, operator.lt)
     __gt__, __le__ = _comparison(operator.gt, operator.le), _comparison(operator.le, operator.gt)
 

@@ -9,15 +9,17 @@ from typing import Any
 from proa import ir
 from proa._C import Tensor
 from proa._capture.aliases import Alias
+from proa._capture.histories import Junction
+from proa._capture.journal import Journal
 from proa._capture.overlap import propagate, span_of
 from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.tensors import External, Remainder, Slots, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.autograd._recorder import Recorder, recording
-from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value
+from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value, ops
 from proa.ir._collector import collector_paused
-from proa.rules.dtypes import float64
+from proa.rules.dtypes import float64, int64
 from proa.transforms import Rehearsal
 
 _ARGUMENT_ERRORS = (ShapeError, DTypeError, ValueError, TypeError, IndexError)
@@ -25,6 +27,8 @@ _ARGUMENT_ERRORS = (ShapeError, DTypeError, ValueError, TypeError, IndexError)
 
 class _FlaggingBuilder(ir.Builder):
     """Marks the values that require grad, as eager mode marks tensors."""
+
+    journal: Journal | None = None  # of the block that is being traced
 
     def add(
         self,
@@ -58,6 +62,10 @@ class State:
         # (a, b) of slots: an inner gradient by b is whole only while a's history does not reach b.
         self.unrelated: dict[tuple[int, int], SourceLine | None] = {}
         self.remainders: list[Remainder] = []
+        self.numbers: set[Value] = set()  # computed values that stand for Python numbers
+        # Of each integer tensor that was used as a size, or as a bound in a dim of some size.
+        self.sizes: dict[Value | tuple[Value, ir.Size], ir.Size] = {}
+        self.junctions: dict[Value, Junction] = {}  # by each result of a `cond` or `while`
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()
@@ -101,7 +109,24 @@ class State:
                 "a symbolic tensor of another program is used in this one; if it was kept from an"
                 " earlier trace, in a cache say, make it before the function is first called"
             )
+        if traced.owner and not traced.owner.is_open:
+            raise CaptureError.at(
+                "a tensor that was made inside a branch or a loop's body is used outside it; return"
+                " it from there instead"
+            )
         return traced
+
+    def is_number(self, value: Value) -> bool:
+        return value.weak or value in self.numbers
+
+    def size(self, count: Value) -> ir.Size:
+        """An integer tensor of one element as a size, which is the same each time."""
+        if count not in self.sizes:
+            if count.dtype.is_floating_point or not ir.may_equal(ops.product(count.shape), 1):
+                raise TypeError(f"a size must be one integer, but is a {count} tensor")
+            scalar = ops.reshape(count, ()) if count.shape else count
+            self.sizes[count] = ir.size_from(ops.cast_to(scalar, int64))
+        return self.sizes[count]
 
     def new_tensor(self, value: Value) -> Tensor:
         return Traced(self.recorder, Alias(value)).as_tensor()
@@ -138,18 +163,26 @@ class State:
         span = (0, 0) if self.outer else span_of(tensor)
         external = External(tensor, slot, value, root, tensor.requires_grad, tensor.is_leaf, span)
         traced = Traced(self.recorder, root, tensor._base, external=external)
+        # It was there all along, even if a block is the first to use it.
+        root.owner = root.memory.owner = vars(traced)["owner"] = None
         if tensor.requires_grad:
             value.requires_grad = True
             external.origin = value
             if tensor.is_leaf:
-                traced.leaf = value
+                vars(traced)["leaf"] = value
                 self.leaves[value] = traced
         root.memory.on_write = lambda with_history: self._note_write(external, with_history)
-        for other in self.real_tensors():
-            if other.written:
-                propagate(other, external, self.constant)
         self.externals[id(tensor)] = traced
+        self.catch_up(len(self.externals) - 1)
         return traced
+
+    def catch_up(self, known: int) -> None:
+        """Shows the real tensors after the first `known` what has been written to their memory."""
+        externals = self.real_tensors()
+        for late in externals[known:]:
+            for other in externals:
+                if other.written and other is not late:
+                    propagate(other, late, self.constant)
 
     def real_tensors(self) -> list[External]:
         return [traced.external for traced in self.externals.values() if traced.external]

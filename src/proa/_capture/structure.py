@@ -15,8 +15,8 @@ from proa._size import Size
 from proa.rules.dtypes import DType
 
 # A function can see the order of a dict, so the order is part of the structure.
-_NAMESPACE = "proa"
-_ORDERED = optree.dict_insertion_ordered(True, namespace=_NAMESPACE)
+NAMESPACE = "proa"
+_ORDERED = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
 _ORDERED.__enter__()
 
 _PLAIN = (int, float, bool, str, type(None))  # their repr tells their type too
@@ -93,7 +93,7 @@ def tensors_and_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list
 
 
 def take_apart(nest: Any) -> tuple[list[Tensor], Structure]:
-    leaves, tree = optree.tree_flatten(nest, namespace=_NAMESPACE)
+    leaves, tree = optree.tree_flatten(nest, namespace=NAMESPACE)
     positions = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     tensors = [leaves[position] for position in positions]
     for position in positions:

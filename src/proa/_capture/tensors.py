@@ -8,6 +8,7 @@ from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
+from proa._capture import journal
 from proa._capture.aliases import Alias
 from proa._capture.sizes import wrapped
 from proa._size import Size
@@ -26,6 +27,13 @@ class Traced:
     leaf: Value | None = None  # the origin that it was given when it was made to require grad
     grad: Tensor | None = None
     external: External | None = None
+    may_be_leaf: bool = False  # a result of control flow that is a leaf on some path
+    owner: journal.Journal | None = field(default_factory=journal.current)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "owner" in vars(self):
+            journal.changing(self)
+        vars(self)[name] = value
 
     @property
     def shape(self) -> Size:

@@ -70,7 +70,8 @@ class Batch:
         recorded = state.program
         outputs += [value for _, _, value in writes]
         program = transforms.expand_gradients(
-            ir.Program(recorded.inputs, recorded.ops, outputs, recorded.constants)
+            ir.Program(recorded.inputs, recorded.ops, outputs, recorded.constants),
+            for_batching=True,
         )
         self._check_randomness(program)
         with recording(self._outer):
@@ -110,7 +111,8 @@ class Batch:
         return writes
 
     def _check_randomness(self, program: ir.Program) -> None:
-        draw = next((op for op in program.ops if ir.OPS[op.type].kind == "random"), None)
+        described = [op for op in program.walk() if op.type in ir.OPS]
+        draw = next((op for op in described if ir.OPS[op.type].kind == "random"), None)
         if draw and self._randomness == "error":
             raise CaptureError.at(
                 f"{self._caller}: the function draws random numbers; say with randomness= whether"

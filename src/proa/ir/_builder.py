@@ -52,6 +52,10 @@ class Builder:
         return outputs
 
 
+def current_builder() -> Builder | None:
+    return _active.stack[-1] if _active.stack else None
+
+
 def emit(
     inputs: tuple[Value | None, ...],
     descriptor: BaseDescriptor,

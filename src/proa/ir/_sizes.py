@@ -6,15 +6,20 @@ not mean `a >= b`. Arithmetic gives a plain int wherever the symbols cancel.
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 Size: TypeAlias = "int | SymbolicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
 _Bounds: TypeAlias = tuple[float, float]
+
+_FRESH = "?"  # starts the name of every fresh symbol
+_fresh_numbers = itertools.count()
 
 
 class _Atom(NamedTuple):
@@ -112,6 +117,40 @@ def symbol(name: str) -> SymbolicSize:
     return SymbolicSize({(_Atom(name),): 1})
 
 
+def fresh_symbol() -> SymbolicSize:
+    """A symbol like no other, for a size that an op finds out from data."""
+    return symbol(f"{_FRESH}{next(_fresh_numbers)}")
+
+
+def fresh_names(shape: Shape) -> list[str]:
+    """The sizes that are each one fresh symbol."""
+    names = [size.name for size in shape if isinstance(size, SymbolicSize)]
+    return [name for name in names if name and name.startswith(_FRESH)]
+
+
+def symbols_in(item: object) -> set[str]:
+    """The names of the symbols in a size, or in any nest of tuples and lists."""
+    if isinstance(item, SymbolicSize):
+        atoms = [atom for monomial in item._terms for atom in monomial]
+        names = {atom.text for atom in atoms if atom.function is None}
+        return names.union(*[symbols_in(atom.operands) for atom in atoms])
+    return set().union(*map(symbols_in, item)) if isinstance(item, tuple | list) else set()
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    """Replaces the symbols that `values` has, and leaves the others."""
+    if isinstance(size, int):
+        return size
+
+    def replaced(atom: _Atom) -> Any:
+        if atom.function is None:
+            return values[atom.text] if atom.text in values else symbol(atom.text)
+        return atom.function(*[substitute(x, values) for x in atom.operands])
+
+    total: Size = sum(f * math.prod(map(replaced, term)) for term, f in size._terms.items())
+    return total
+
+
 def evaluate(size: Size, values: Mapping[str, int]) -> int:
     """Raises KeyError with the name of a symbol that `values` lacks."""
     if isinstance(size, int):
@@ -168,8 +207,8 @@ def _broadcast_operands(size: SymbolicSize) -> tuple[Size, ...]:
     return (size,)
 
 
-def _broadcast_all(*sizes: int) -> int:
-    return next((size for size in sizes if size != 1), 1)
+def _broadcast_all(*sizes: Size) -> Size:
+    return functools.reduce(broadcast_size, sizes[::-1])
 
 
 def _positive_part(size: Size) -> Size:

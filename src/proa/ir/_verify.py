@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from proa.ir._control import CONTROL_FLOW, STACK_OPS, is_stack, stack_dtype
 from proa.ir._op_info import OPS
 from proa.ir._program import Block, OpDesc, Program, TensorType, Value
-from proa.ir._sizes import may_equal
+from proa.ir._sizes import fresh_symbol, may_equal
+from proa.rules.dtypes import bool_, int64
 from proa.rules.types import Type
+
+_BLOCK_COUNTS = {"call": 1, "cond": 2, "while": 1}
 
 
 class VerificationError(RuntimeError):
@@ -74,12 +78,19 @@ def _check_types(values: Sequence[Value], expected: Sequence[TensorType], role: 
 def _verify_op(op: OpDesc) -> None:
     if op.descriptor.op_type != op.type:
         raise VerificationError(f"its descriptor is a {type(op.descriptor).__name__}")
-    if len(op.blocks) != (op.type == "call"):
+    if len(op.blocks) != _BLOCK_COUNTS.get(op.type, 0):
         raise VerificationError(f"it holds {len(op.blocks)} blocks")
     if op.type == "grad":
         _verify_grad(op)
     elif op.type == "call":
         _verify_call(op)
+    elif op.type in CONTROL_FLOW:
+        _verify_control_flow(op)
+    elif op.type in STACK_OPS:
+        _verify_stack_op(op)
+    elif op.type == "size_from":
+        _check_types(op.operands, [TensorType((), int64)], "input")
+        _check_types(op.outputs, [TensorType((fresh_symbol(), 0), bool_)], "output")
     elif op.type in OPS:
         _check_types(op.outputs, _inferred_types(op), "output")
     else:
@@ -105,6 +116,28 @@ def _verify_call(op: OpDesc) -> None:
     _verify_block(block)
     _check_types(op.operands, [value.type for value in block.inputs], "input")
     _check_types(op.outputs, [value.type for value in block.outputs], "output")
+
+
+def _verify_control_flow(op: OpDesc) -> None:
+    flag = [TensorType((), bool_)]
+    _check_types(op.operands[:1], flag, "predicate")
+    types = [value.type for value in op.outputs]
+    for block in op.blocks:
+        _verify_block(block)
+        _check_types(op.operands[1:], [value.type for value in block.inputs], "operand")
+        _check_types(block.outputs, flag + types if op.type == "while" else types, "result")
+        if op.type == "while":
+            _check_types(block.inputs[: len(types)], types, "carried value")
+
+
+def _verify_stack_op(op: OpDesc) -> None:
+    stacks = [*(op.operands if op.type == "stack_sum" else op.operands[:1]), *op.outputs[:1]]
+    entries = [value for value in (*op.operands, *op.outputs) if value not in stacks]
+    if not stacks or not is_stack(stacks[0]) or len(entries) != (op.type != "stack_sum"):
+        raise VerificationError(f"it cannot make {op.outputs} from {op.inputs}")
+    _check_types(stacks, [stacks[0].type] * len(stacks), "stack")
+    if entries and stack_dtype(entries[0]) is not stacks[0].dtype:
+        raise VerificationError(f"a {stacks[0].dtype.name} cannot hold {entries[0]}")
 
 
 def _inferred_types(op: OpDesc) -> Sequence[TensorType]:

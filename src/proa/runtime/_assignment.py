@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from proa.ir import OPS, Block, Builder, OpDesc, Program, SourceLine, emit_composite
+from proa.ir import (
+    CONTROL_FLOW,
+    OPS,
+    Block,
+    Builder,
+    OpDesc,
+    Program,
+    SourceLine,
+    emit_composite,
+    is_stack,
+)
 from proa.runtime._backend import Backend
 
 
@@ -44,6 +54,15 @@ class Assigner:
                 return backend.wants_whole(op)
         return False
 
+    def taker_of(self, op: OpDesc) -> Backend | None:
+        """The first backend that runs a `cond` or `while` of fixed shapes whole, if any does."""
+        if op.type not in CONTROL_FLOW:
+            return None
+        inner = [part for block in op.blocks for part in block.walk()]
+        if any(is_stack(x) for part in (op, *inner) for x in (*part.operands, *part.outputs)):
+            return None
+        return next((backend for backend in self.backends if backend.takes_control_flow(op)), None)
+
     def assign(self, program: Program) -> tuple[dict[OpDesc, str], dict[OpDesc, list[Refusal]]]:
         """Each op's backend, and why the backends before it were passed over."""
         assignment: dict[OpDesc, str] = {}
@@ -51,6 +70,9 @@ class Assigner:
         homeless: list[Refusal] = []
         for op in program.ops:
             refusals: list[Refusal] = []
+            if taker := self.taker_of(op):
+                assignment[op], fallbacks[op] = taker.name, refusals
+                continue
             for backend in self.backends:
                 reason = self._why_not(backend, op)
                 if reason is None and not _is_asked_whole(backend, op):

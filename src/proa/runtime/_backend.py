@@ -40,6 +40,14 @@ class Backend(ABC):
         """
         return program.ops
 
+    def takes_control_flow(self, op: OpDesc) -> bool:
+        """Whether the backend runs this `cond` or `while` whole, as a group of one op.
+
+        It is asked only in programs of fixed shapes. Otherwise the runtime runs the op, and the
+        ops in its blocks are assigned like any others.
+        """
+        return False
+
     def group(self, program: Program, assignment: Mapping[OpDesc, str]) -> Sequence[OpDesc]:
         """The ops of a program with concrete sizes, in the order in which they are to run.
 

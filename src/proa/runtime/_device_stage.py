@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import cast
 
@@ -11,6 +10,7 @@ from proa.ir import OpDesc, Value
 from proa.runtime._backend import Backend
 from proa.runtime._constants import Constants
 from proa.runtime._handles import ITensorHandle
+from proa.runtime._locks import ForkSafeLock
 from proa.runtime._queue_descriptors import queue_descriptor
 from proa.runtime._workloads import IWorkload
 
@@ -45,10 +45,10 @@ class DeviceStage:
             written = [define(value) for value in op.outputs]
             self.workloads.append(backend.create_workload(queue_descriptor(op, read, written)))
         self._downloads = [handles[value] for value in outputs]
-        self._lock = threading.Lock()  # every run uses the same handles
+        self._lock = ForkSafeLock()  # every run uses the same handles
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        with self._lock:
+        with self._lock.held:
             for handle, tensor in zip(self._uploads, inputs, strict=True):
                 handle.upload(tensor)
             for workload in self.workloads:

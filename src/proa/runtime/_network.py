@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import threading
-from collections import Counter, OrderedDict
+import functools
+import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
 
-from proa import _C, _debug
+from proa import _C
 from proa._C import Tensor
-from proa._debug import Level
 from proa.autograd._recorder import paused
-from proa.ir import Program, Value, is_concrete
-from proa.ir._collector import collector_paused
+from proa.ir import RUNTIME_OPS, OpDesc, Program, Value, is_concrete, symbols_of
 from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
-from proa.runtime._constants import Constants
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
 from proa.runtime._plan import Plan
+from proa.runtime._planner import Planner, prepared
+from proa.runtime._routine import Routine
 from proa.runtime._workloads import IWorkload
-from proa.transforms import check_sizes, decompose, expand_gradients, simplify, specialize
+from proa.transforms import expand_gradients
 
 _MAX_PLANS = 32
-
-_Shapes = tuple[tuple[int, ...], ...]
+_MAX_STAGE_PLANS = 512  # a loop that grows a tensor meets many shapes in a single run
 
 
 def load(program: Program, backends: Sequence[str | Backend] = ("jit", "cpu")) -> Network:
@@ -49,42 +47,60 @@ class Network:
             if value in program.defaults
         }
         self._assigner = Assigner(backends)
-        is_symbolic = not all(is_concrete(value.shape) for value in program.inputs)
-        self._as_written = program if is_symbolic else None
-        with _debug.timed(f"prepared a program of {len(program.ops)} ops"), paused():
-            program = simplify(expand_gradients(program))
-            self.program = simplify(decompose(program, self._assigner.keeps_whole))
-        _debug.show(Level.PROGRAMS, "loaded program", lambda: self.program)
-        self._constants = Constants(self.program.constants)
-        self._plans: OrderedDict[tuple[int, _Shapes], Plan] = OrderedDict()
-        self._lock = threading.RLock()
-        self._latest: Plan | None = None
-        self._run: Callable[[Sequence[Tensor]], list[Tensor] | None] = lambda _: None
-        if is_symbolic:
-            _, refusals = self._assigner.assign(self.program)
-            self._fallbacks = distinct(refusals.values())
-        else:
-            self._plan(cast(_Shapes, tuple(value.shape for value in program.inputs)))
+        self._routine: Routine | None = None
+        self._run: Callable[[Sequence[Tensor]], list[Tensor] | None]
+        if any(op.type in RUNTIME_OPS for op in program.walk()):
+            self._load_in_stages(program)
+            return
+        self.program = prepared(program, self._assigner)
+        as_written = program if _has_symbols(program) else None
+        self._planners = [Planner(self.program, as_written, self._assigner, _MAX_PLANS)]
+        self._run = self._planners[0].run
+
+    def _load_in_stages(self, program: Program) -> None:
+        assigner = self._assigner
+        # Rewriting leaves checks of sizes behind, so with symbols each stage is prepared by itself.
+        is_fixed = not _has_symbols(program) and not any(map(symbols_of, program.ops))
+        with paused():
+            self.program = prepared(program, assigner) if is_fixed else expand_gradients(program)
+
+        def make_planner(stage: Program) -> Planner:
+            ready = stage if is_fixed else prepared(stage, assigner)
+            return Planner(
+                ready, stage if _has_symbols(stage) else None, assigner, _MAX_STAGE_PLANS
+            )
+
+        def is_step(op: OpDesc) -> bool:
+            return op.type in RUNTIME_OPS and not (is_fixed and assigner.taker_of(op))
+
+        self._routine = Routine(self.program, self.program.constants, make_planner, is_step)
+        self._planners = self._routine.planners
+        self._types = [value.type for value in program.inputs]
+        self._run = self._run_routine
+
+    @property
+    def _latest(self) -> list[Plan]:
+        return [planner.latest for planner in self._planners if planner.latest]
 
     @property
     def workloads(self) -> tuple[IWorkload, ...]:
-        """In the order in which they run. A view that costs nothing has none."""
-        return self._latest.workloads if self._latest else ()
+        """In program order, those inside blocks too. A view that costs nothing has none."""
+        return functools.reduce(operator.add, [plan.workloads for plan in self._latest] or [()])
 
     @property
     def fallbacks(self) -> tuple[Refusal, ...]:
         """Why ops did not go to the backends that were preferred."""
-        return tuple(self._latest.fallbacks if self._latest else self._fallbacks)
+        return tuple(distinct(planner.fallbacks for planner in self._planners))
 
     @property
     def arena_bytes(self) -> int:
-        """The host memory that holds intermediate values during a run."""
-        return self._latest.arena_bytes if self._latest else 0
+        """The host memory that holds intermediate values during a run, or its largest stage."""
+        return max((plan.arena_bytes for plan in self._latest), default=0)
 
     @property
     def scratch_bytes(self) -> int:
         """The host memory that generated kernels work in, over all threads."""
-        return self._latest.scratch_bytes if self._latest else 0
+        return max((plan.scratch_bytes for plan in self._latest), default=0)
 
     def run(self, feed: Mapping[str, object]) -> dict[str, Tensor]:
         """The outputs by name, given a tensor, NumPy array or nested list for each input's name."""
@@ -110,13 +126,20 @@ class Network:
 
     def _execute_with_other_plan(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         self._check(inputs)
-        shapes = tuple([tuple(tensor.shape) for tensor in inputs])
-        while True:
-            threads = _C.get_num_threads()
-            if (results := self._plan(shapes).run(inputs)) is not None:
-                return results
-            if threads == _C.get_num_threads():
-                raise ValueError(f"execute: inputs of shapes {shapes} do not fit their plan")
+        if self._routine:
+            with paused():
+                return self._routine.run(inputs, {})
+        (planner,) = self._planners
+        results = planner.execute(inputs)
+        self._run = planner.run
+        return results
+
+    def _run_routine(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+        """Spares inputs of the very types that are declared the checks which word the errors."""
+        types = [isinstance(x, Tensor) and not x._symbol and (x.shape, x.dtype) for x in inputs]
+        if types != self._types or not self._routine or _C.recorder_for(None):
+            return None
+        return self._routine.run(inputs, {})
 
     def _check(self, inputs: Sequence[Tensor]) -> None:
         names = self.input_names
@@ -135,27 +158,9 @@ class Network:
                     "share one place in memory, as after expand"
                 )
 
-    def _plan(self, shapes: _Shapes) -> Plan:
-        key = (_C.get_num_threads(), shapes)
-        with self._lock:
-            plan = self._plans.pop(key, None) or self._make_plan(shapes)
-            self._plans[key] = plan
-            if len(self._plans) > _MAX_PLANS:
-                self._plans.popitem(last=False)
-            self._latest, self._run = plan, plan.run
-        return plan
 
-    def _make_plan(self, shapes: _Shapes) -> Plan:
-        program = self.program
-        with _debug.timed(f"planned {len(program.ops)} ops"), paused(), collector_paused():
-            if self._as_written is not None:
-                check_sizes(self._as_written, shapes)
-            values = [*program.inputs, *(value for op in program.ops for value in op.outputs)]
-            if not all(is_concrete(value.shape) for value in values):
-                program = specialize(program, shapes)
-            plan = Plan(program, self._assigner, self._constants)
-        _debug.show(Level.PLANS, f"plan for the shapes {shapes}", lambda: plan)
-        return plan
+def _has_symbols(program: Program) -> bool:
+    return not all(is_concrete(value.shape) for value in program.inputs)
 
 
 def resolve_backends(backends: Sequence[str | Backend]) -> list[Backend]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from proa._C import get_default_dtype
 from proa._errors import DTypeError, ShapeError
-from proa.ir import OPS, BaseDescriptor, Block, OpDesc, SourceLine, TensorType, Value
+from proa.ir import CONTROL_FLOW, OPS, BaseDescriptor, Block, OpDesc, SourceLine, TensorType, Value
 from proa.ir._generated.descriptors import LogSoftmaxDescriptor, TransposeConvolution2dDescriptor
 from proa.rules.types import Type
 from proa.runtime._handles import ConstTensorHandle, ITensorHandle
@@ -185,6 +185,9 @@ def queue_descriptor(
 ) -> QueueDescriptor:
     """The most specific queue descriptor for an op of a program."""
     parameters = op.descriptor
+    if op.type in CONTROL_FLOW:
+        block = Block(op.operands, [op], list(op.outputs))
+        return GroupQueueDescriptor(inputs, outputs, block, source=op.source)
     if op.blocks:
         return GroupQueueDescriptor(inputs, outputs, op.blocks[0], source=op.source)
     if type(parameters) is LogSoftmaxDescriptor:

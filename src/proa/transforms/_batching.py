@@ -7,8 +7,9 @@ from typing import Any
 
 from proa import ir
 from proa.ir import OPS, OpDesc, OpInfo, Program, Size, Value, ops
+from proa.transforms._batched_control import BatchedControl
 from proa.transforms._fitting import reshaped
-from proa.transforms._rewriter import Rewriter, program_pass
+from proa.transforms._rewriter import program_pass
 
 _Inputs = tuple[Value | None, ...]
 
@@ -17,17 +18,16 @@ _Inputs = tuple[Value | None, ...]
 def batch(program: Program, inputs: Collection[int], size: Size, fresh_draws: bool) -> Program:
     """Gives the chosen inputs a first axis of `size`, and so every value that depends on them.
 
-    With `fresh_draws` each example gets random numbers of its own. `program` must be expanded.
+    With `fresh_draws` each example gets random numbers of its own. `program` must have been
+    expanded for batching.
     """
     return _Batcher(program, inputs, size, fresh_draws).run()
 
 
-class _Batcher(Rewriter):
-    """A value is batched if it has one more dimension than the one that it replaces."""
-
+class _Batcher(BatchedControl):
     def __init__(self, old: Program, inputs: Collection[int], size: Size, fresh: bool) -> None:
         super().__init__(old)
-        self._size = size
+        self.size = size
         self._fresh_draws = fresh
         for position in inputs:
             one = old.inputs[position]
@@ -35,10 +35,12 @@ class _Batcher(Rewriter):
             self.replacements[one] = self.new.inputs[position]
 
     def rewrite(self, op: OpDesc, inputs: _Inputs) -> Sequence[Value]:
+        if op.type not in OPS:
+            return self.rewrite_control(op)
         info = OPS[op.type]
         flags = [bool(x and y and x.ndim > y.ndim) for x, y in zip(inputs, op.inputs, strict=True)]
         if info.kind == "random" and self._fresh_draws and isinstance(op.descriptor.size, tuple):
-            return ir.make(inputs, op.descriptor.replace(size=(self._size, *op.descriptor.size)))
+            return ir.make(inputs, op.descriptor.replace(size=(self.size, *op.descriptor.size)))
         if not any(flags) and not (info.kind == "random" and self._fresh_draws):
             return super().rewrite(op, inputs)
         if info.kind in ("elementwise", "predicate"):
@@ -46,14 +48,14 @@ class _Batcher(Rewriter):
         elif info.axes is not None:
             results = self._shifted(op, info, inputs, flags)
         elif info.batch:
-            made = info.batch(*info.bind(inputs, op.descriptor), *flags, self._size)
+            made = info.batch(*info.bind(inputs, op.descriptor), *flags, self.size)
             results = made if isinstance(made, tuple) else (made,)
         elif info.composite:
             return self._through_composite(op)
         else:
             raise NotImplementedError(f"vmap: {op.type} cannot be batched (at {op.source})")
         return [
-            reshaped(result, (self._size, *one.shape))
+            reshaped(result, (self.size, *one.shape))
             for result, one in zip(results, op.outputs, strict=True)
         ]
 
@@ -76,7 +78,7 @@ class _Batcher(Rewriter):
     ) -> Sequence[Value]:
         # A 0-d example answers to dim 0, so it is given that dimension.
         operands = [
-            value and ops.with_example_rank(ops.batched(value, is_batched, self._size), 1)
+            value and ops.with_example_rank(ops.batched(value, is_batched, self.size), 1)
             for value, is_batched in zip(inputs, flags, strict=True)
         ]
         axes = {name: _shift(getattr(op.descriptor, name)) for name in info.axes or ()}

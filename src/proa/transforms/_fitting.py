@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from proa import ir
 from proa.ir import Shape, TensorType, Value, ops
 from proa.rules.dtypes import DType
 
@@ -15,6 +16,21 @@ def as_tensor(value: Value, dtype: DType) -> Value:
 def broadcast_to(value: Value, type_: TensorType) -> Value:
     value = as_tensor(value, type_.dtype)
     return value if value.shape == type_.shape else ops.expand(value, type_.shape)
+
+
+def distinct(value: Value) -> Value:
+    """A value of its own, so that a gradient by it is not one by `value`'s other uses."""
+    if not value.dtype.is_floating_point or value.weak:
+        return value
+    return ir.stack_sum(value.dtype, value) if ir.is_stack(value) else ops.clone(value)
+
+
+def zeros_of(type_: TensorType) -> Value:
+    return ir.stack_sum(type_.dtype) if ir.is_stack(type_) else ops.zeros_like(Value(*type_))
+
+
+def added(left: Value, right: Value) -> Value:
+    return ir.stack_sum(left.dtype, left, right) if ir.is_stack(left) else ops.add(left, right)
 
 
 def reshaped(value: Value, shape: Shape) -> Value:

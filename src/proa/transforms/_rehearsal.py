@@ -15,14 +15,14 @@ class Rehearsal:
 
     Only the formulas can tell what a gradient depends on: that of x + b by x does not depend on b.
     The copy grows on demand, so the program may grow too, and what lies behind a `detach` is never
-    expanded.
+    expanded. Blocks are not looked into: each of an op's outputs depends on all its operands.
     """
 
     def __init__(self) -> None:
         self._builder = ir.Builder(ir.Block())
-        self._tape = Tape(self._builder.block)
+        self._tape = Tape(self._builder.block, defers=True)
         self._copies: dict[Value, Value] = {}
-        self._freed: set[OpDesc] = set()
+        self.freed: set[OpDesc] = set()
 
     def dependencies(self, values: Sequence[Value], origins: Sequence[Value]) -> list[int]:
         """For each value, a mask with bit i set if its gradient reaches origins[i]."""
@@ -38,15 +38,15 @@ class Rehearsal:
 
     def free(self, values: Sequence[Value], targets: Sequence[Value]) -> None:
         """Notes a backward pass that does not retain its graph."""
-        self._freed.update(self._path(values, targets))
+        self.freed.update(self._path(values, targets))
 
     def freed_op(self, values: Sequence[Value], targets: Sequence[Value]) -> str | None:
         """The type of an op whose saved tensors this backward pass would miss."""
-        path = self._path(values, targets) if self._freed else []
+        path = self._path(values, targets) if self.freed else []
         active = {*self._copy(targets), *(output for op in path for output in op.outputs)}
         for op in reversed(path):
-            info = OPS[op.type]
-            if op in self._freed and info.gradient:
+            info = OPS.get(op.type)
+            if op in self.freed and info and info.gradient:
                 wanted = [i for i in gradient_inputs(op) if op.inputs[i] in active]
                 if any(info.gradient.saves[info.input_name(i)] for i in wanted):
                     return op.type
@@ -76,7 +76,8 @@ class Rehearsal:
     def _copy_op(self, op: OpDesc) -> Sequence[Value]:
         if op.type != "grad":
             inputs = tuple([value and self._copies[value] for value in op.inputs])
-            return self._builder.add(inputs, op.descriptor, [value.type for value in op.outputs])
+            types = [value.type for value in op.outputs]
+            return self._builder.add(inputs, op.descriptor, types, op.blocks)
         return reverse_gradients(
             self._builder, self._tape, GradInputs.of(op, self._copies.__getitem__)
         )

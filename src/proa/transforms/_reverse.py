@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
-from proa.transforms._fitting import as_tensor, broadcast_to, summed_to
+from proa.transforms._control_gradients import ByPosition, control_gradients, deferred_gradients
+from proa.transforms._fitting import added, as_tensor, broadcast_to, summed_to
 from proa.transforms._tape import Tape
 
 
@@ -32,12 +33,27 @@ class GradInputs(NamedTuple):
 def reverse_gradients(builder: ir.Builder, tape: Tape, inputs: GradInputs) -> list[Value]:
     """Emits what a `grad` op with these inputs stands for."""
     values, cotangents, targets = inputs
-    path = tape.differentiable_between(values, targets)
-    active = {*targets, *(output for op in path for output in op.outputs)}
     seeds = [(v, broadcast_to(c, v.type)) for v, c in zip(values, cotangents, strict=True)]
-    found = pull_back(builder, path, active, seeds)
+    found = _reached_gradients(builder, tape, seeds, targets)
     # Each is a value of its own, since it may be a target in turn.
     return [ops.clone(found[t]) if t in found else ops.zeros_like(t) for t in targets]
+
+
+def _reached_gradients(
+    builder: ir.Builder, tape: Tape, seeds: Sequence[tuple[Value, Value]], targets: Sequence[Value]
+) -> dict[Value, Value]:
+    path = tape.differentiable_between([value for value, _ in seeds], targets)
+    active = {*targets, *(output for op in path for output in op.outputs)}
+    return pull_back(builder, path, active, seeds, tape.defers)
+
+
+def _gradients_in_block(
+    builder: ir.Builder, seeds: Sequence[tuple[Value, Value]], targets: Sequence[Value]
+) -> dict[Value, Value]:
+    tape = Tape(builder.block)
+    found = _reached_gradients(builder, tape, seeds, targets)
+    tape.finish()
+    return found
 
 
 def pull_back(
@@ -45,6 +61,7 @@ def pull_back(
     path: Sequence[OpDesc],
     active: Collection[Value],
     seeds: Iterable[tuple[Value, Value]],
+    defers: bool = False,
 ) -> dict[Value, Value]:
     """The gradient of each `active` value that the seeded cotangents reach through `path`."""
     gradients: dict[Value, Value] = {}
@@ -52,7 +69,7 @@ def pull_back(
     def accumulate(value: Value, gradient: Value) -> None:
         gradient = as_tensor(summed_to(gradient, value.shape), value.dtype)
         earlier = gradients.get(value)
-        gradients[value] = gradient if earlier is None else ops.add(earlier, gradient)
+        gradients[value] = gradient if earlier is None else added(earlier, gradient)
 
     for value, cotangent in seeds:
         if value in active:
@@ -62,12 +79,21 @@ def pull_back(
         if gradients.keys().isdisjoint(op.outputs):
             continue
         builder.source = op.source or asked_at
-        node = OPS[op.type].gradient
-        assert node is not None
-        upstream = [gradients.get(out) or ops.zeros(out.shape, out.dtype) for out in op.outputs]
         wanted = {i: x for i in gradient_inputs(op) if (x := op.inputs[i]) and x in active}
-        found = node.gradients(op, upstream, list(wanted))
-        for operand, gradient in zip(wanted.values(), found, strict=True):
-            accumulate(operand, gradient)
+        given = {i: gradients[out] for i, out in enumerate(op.outputs) if out in gradients}
+        for position, gradient in _op_gradients(op, given, list(wanted), defers).items():
+            if position in wanted:
+                accumulate(wanted[position], gradient)
     builder.source = asked_at
     return gradients
+
+
+def _op_gradients(op: OpDesc, given: ByPosition, wanted: list[int], defers: bool) -> ByPosition:
+    if op.type in OPS:
+        node = OPS[op.type].gradient
+        assert node is not None
+        upstream = [given.get(i) or ops.zeros(*out.type) for i, out in enumerate(op.outputs)]
+        return dict(zip(wanted, node.gradients(op, upstream, wanted), strict=True))
+    if defers and op.blocks:
+        return deferred_gradients(op, given, wanted)
+    return control_gradients(op, given, wanted, _gradients_in_block)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ParamSpec
 
 from proa import ir
@@ -40,7 +41,8 @@ class Rewriter(ir.Builder):
     """Builds a new program from an old one, which shares its inputs and constants.
 
     Override `rewrite` to replace the old program's ops, or `add` to see every op that is emitted.
-    New ops take the source line of the op that is being rewritten.
+    New ops take the source line of the op that is being rewritten. The ops inside a `cond` or a
+    `while` are rewritten like any others, with the op's operands in place of the block's inputs.
     """
 
     def __init__(self, old: Program) -> None:
@@ -74,7 +76,57 @@ class Rewriter(ir.Builder):
 
     def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
         """The values that stand for `op`'s outputs, given those that stand for its inputs."""
-        return self.add(inputs, op.descriptor, [value.type for value in op.outputs], op.blocks)
+        if op.type in ir.CONTROL_FLOW:
+            return self._rewrite_control_flow(op)
+        return self.add(inputs, op.descriptor, [self.type_of(x) for x in op.outputs], op.blocks)
+
+    def type_of(self, value: Value) -> TensorType:
+        """The type that an old value is to have."""
+        return value.type
+
+    @functools.cached_property
+    def used(self) -> set[Value | None]:
+        """The old values that anything reads."""
+        used: set[Value | None] = set(self.old.results)
+        for op in self.old.walk():
+            used.update(op.inputs, *(block.outputs for block in op.blocks))
+        return used
+
+    def _rewrite_control_flow(self, op: OpDesc) -> list[Value]:
+        pred, *operands = map(self.replacement, op.operands)
+        types = [self.type_of(value) for value in op.outputs]
+        wanted = {i for i, value in enumerate(op.outputs) if value in self.used}
+        if op.type == "cond":
+            branches = [self.rewritten_block(block, [], operands) for block in op.blocks]
+            found = ir.emit_cond(pred, branches, types, wanted)
+        else:
+            (block,), count = op.blocks, len(types)
+            carried = [Value(*self.type_of(value)) for value in block.inputs[:count]]
+            body = self.rewritten_block(block, carried, operands[count:])
+            found = ir.emit_while(pred, operands[:count], body, types, wanted)
+        return [found.get(i, output) for i, output in enumerate(op.outputs)]
+
+    def rewritten_block(self, block: Block, carried: list[Value], outer: Sequence[Value]) -> Block:
+        """An open block. `carried`, its inputs, and then `outer` stand for the old one's inputs."""
+        with self.opening(carried) as new:
+            new.outputs = self.inlined(block, [*carried, *outer])
+        return new
+
+    def inlined(self, block: Block, arguments: Sequence[Value]) -> list[Value]:
+        """Rewrites a block's ops in the current place, and gives what stands for its outputs."""
+        source = self.source
+        self.replacements.update(zip(block.inputs, arguments, strict=True))
+        self.rewrite_all(block.ops)
+        self.source = source
+        return [self.replacement(value) for value in block.outputs]
+
+    @contextmanager
+    def opening(self, inputs: Sequence[Value] = ()) -> Iterator[Block]:
+        """What is emitted inside ends up in an open block, and not in the program."""
+        block, start = Block(list(inputs)), len(self.new.ops)
+        yield block
+        block.ops = self.new.ops[start:]
+        del self.new.ops[start:]
 
 
 class Opener(ir.Builder):
@@ -90,7 +142,8 @@ class Opener(ir.Builder):
         blocks: tuple[Block, ...] = (),
     ) -> tuple[Value, ...]:
         outputs = super().add(inputs, descriptor, types, blocks)
-        if OPS[descriptor.op_type].is_primitive or (self.keep and self.keep(self.block.ops[-1])):
+        info = OPS.get(descriptor.op_type)
+        if info is None or info.is_primitive or (self.keep and self.keep(self.block.ops[-1])):
             return outputs
         self.block.ops.pop()
         return emit_parts(inputs, descriptor, types)
@@ -123,15 +176,10 @@ def computation_key(
 
 def without_dead_code(program: Program) -> Program:
     """A program that shares the ops and constants which its results need."""
-    live: set[Value | None] = set(program.results)
-    kept = []
-    for op in reversed(program.ops):
-        if not live.isdisjoint(op.outputs):
-            live.update(op.inputs)
-            kept.append(op)
+    kept, live = ir.live_ops(program.ops, program.results)
     return Program(
         list(program.inputs),
-        kept[::-1],
+        kept,
         list(program.outputs),
         {value: tensor for value, tensor in program.constants.items() if value in live},
         dict(program.write_backs),
@@ -139,4 +187,4 @@ def without_dead_code(program: Program) -> Program:
 
 
 def is_expanded(program: Program) -> bool:
-    return all(op.type in OPS for op in program.ops)
+    return all(op.type in OPS or op.type in ir.RUNTIME_OPS for op in program.walk())

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
-from proa.ir import BaseDescriptor, Block, OpDesc, Program, TensorType, Value
+from proa.ir import RUNTIME_OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
 from proa.transforms import _algebra, _masking, _views, _zeros
 from proa.transforms._folding import ConstantFolder
 from proa.transforms._patterns import Pattern, by_op_type
@@ -51,6 +52,15 @@ class _Simplifier(Rewriter):
         self._rewriting = op
         return super().rewrite(op, inputs)
 
+    @contextmanager
+    def opening(self, inputs: Sequence[Value] = ()) -> Iterator[Block]:
+        """A block may use what is known outside it, but not the other way round."""
+        known = len(self._known)
+        with super().opening(inputs) as block:
+            yield block
+        while len(self._known) > known:
+            self._known.popitem()
+
     def add(
         self,
         inputs: tuple[Value | None, ...],
@@ -59,7 +69,9 @@ class _Simplifier(Rewriter):
         blocks: tuple[Block, ...] = (),
     ) -> tuple[Value, ...]:
         # If the op is known already or is improved on, it stays behind as dead code.
-        outputs = super().add(inputs, descriptor, types)
+        outputs = super().add(inputs, descriptor, types, blocks)
+        if descriptor.op_type in RUNTIME_OPS:
+            return outputs
         op = self.new.ops[-1]
         better = self._first(_ZERO_PATTERNS[op.type], op)
         if better and self._signs_that_show.isdisjoint(self._rewriting.outputs):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from proa import ir
@@ -15,7 +16,10 @@ from proa.transforms._rewriter import Rewriter, is_expanded, program_pass
 
 @program_pass
 def specialize(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> Program:
-    """The program for inputs of these shapes, with every op's checks run again on real sizes."""
+    """The program for inputs of these shapes, with every op's checks run again on real sizes.
+
+    Fresh symbols stay. So do the checks inside blocks, which only count if the block runs.
+    """
     if len(input_shapes) != len(program.inputs):
         raise ValueError(
             f"the program has {len(program.inputs)} inputs, but got {len(input_shapes)} shapes"
@@ -36,6 +40,14 @@ class _Specializer(Rewriter):
     def __init__(self, old: Program, shapes: list[tuple[int, ...]]) -> None:
         super().__init__(old)
         self._sizes: dict[str, int] = {}
+        self._fresh = {
+            name
+            for op in old.walk()
+            if op.type in ir.RUNTIME_OPS
+            for value in (*op.outputs, *(x for block in op.blocks for x in block.inputs))
+            for name in ir.fresh_names(value.shape)
+        }
+        self._depth = 0
         for value, shape in zip(old.inputs, shapes, strict=True):
             for declared, size in zip(value.shape, shape, strict=False):
                 if isinstance(declared, SymbolicSize) and declared.name is not None:
@@ -53,8 +65,10 @@ class _Specializer(Rewriter):
             shape, value.dtype, name=value.name, weak=value.weak, requires_grad=value.requires_grad
         )
 
-    def _size(self, size: SymbolicSize) -> int:
+    def _size(self, size: SymbolicSize) -> ir.Size:
         try:
+            if self._fresh and self._fresh & ir.symbols_in(size):
+                return ir.substitute(size, self._sizes)
             return ir.evaluate(size, self._sizes)
         except KeyError as error:
             raise ShapeError(f"no input's shape gives the size {error.args[0]!r}") from None
@@ -71,23 +85,41 @@ class _Specializer(Rewriter):
             return ir.literal(self._size(value.number), None if value.weak else value.dtype)
         return super().replacement(value)
 
+    def type_of(self, value: Value) -> TensorType:
+        return TensorType(self._bound(value.shape), value.dtype)
+
+    @contextmanager
+    def opening(self, inputs: Sequence[Value] = ()) -> Iterator[ir.Block]:
+        self._depth += 1
+        with super().opening(inputs) as block:
+            yield block
+        self._depth -= 1
+
     def stand_in(self, value: Value) -> Value:
         if value.number is not None:
             return self.replacement(value)
         return Value(self._bound(value.shape), value.dtype, weak=value.weak)
+
+    def _bound_descriptor(self, op: OpDesc) -> BaseDescriptor:
+        bound: BaseDescriptor = type(op.descriptor)(*map(self._bound, op.descriptor.values()))
+        return bound
 
     def infer(
         self, op: OpDesc, inputs: tuple[Value | None, ...]
     ) -> tuple[BaseDescriptor, tuple[TensorType, ...]]:
         info = OPS[op.type]
         try:
-            bound = type(op.descriptor)(*map(self._bound, op.descriptor.values()))
-            return info.infer(*info.bind(inputs, bound))
+            return info.infer(*info.bind(inputs, self._bound_descriptor(op)))
         except (ValueError, IndexError) as error:
             place = f"\n  at {op.source}" if op.source else ""
             raise type(error)(f"{op.type}: {error}{place}") from None
 
     def rewrite(self, op: OpDesc, inputs: tuple[Value | None, ...]) -> Sequence[Value]:
+        if op.type in ir.RUNTIME_OPS:
+            return super().rewrite(op, inputs)
+        if self._depth:
+            types = list(map(self.type_of, op.outputs))
+            return self.add(inputs, self._bound_descriptor(op), types)
         descriptor, inferred = self.infer(op, inputs)
         types = [TensorType(t.shape, v.dtype) for t, v in zip(inferred, op.outputs, strict=True)]
         if op.type == "sum_to_shape" and inputs[0] is not None:
@@ -97,7 +129,7 @@ class _Specializer(Rewriter):
     def run(self) -> Program:
         program = super().run()
         for target, value in program.write_backs.items():
-            if value.shape != target.shape:
+            if not ir.may_equal(value.shape, target.shape):
                 raise ShapeError(
                     f"a result of shape {value.shape} cannot be stored in place in the input"
                     f" {target.name!r} of shape {target.shape}"

@@ -34,7 +34,9 @@ class Tape:
     It owns the block's ops: opening one hands its output values over to its parts.
     """
 
-    def __init__(self, block: ir.Block) -> None:
+    def __init__(self, block: ir.Block, defers: bool = False) -> None:
+        """If it `defers`, the gradient of an op with blocks is a `call` that asks for it."""
+        self.defers = defers
         self._block = block
         self._counted = 0
         self._places: dict[OpDesc, tuple[int, ...]] = {}
@@ -52,7 +54,7 @@ class Tape:
         pending = list(values)
         while pending:
             op = pending.pop().producer
-            if op is not None and op not in upstream and places[op] > earliest:
+            if op is not None and op not in upstream and places.get(op, ()) > earliest:
                 upstream.add(op)
                 pending += self.carriers(op)
         reached, found = set(targets), []
@@ -68,7 +70,7 @@ class Tape:
         """`between`, once each op there that has no gradient of its own is opened."""
         while True:
             found = self.between(values, targets)
-            closed = [op for op in found if OPS[op.type].gradient is None]
+            closed = [op for op in found if op.type in OPS and OPS[op.type].gradient is None]
             if not closed:
                 return found
             for op in closed:
@@ -91,6 +93,11 @@ class Tape:
     def finish(self) -> None:
         """Puts the parts of opened ops in their places in the block."""
         self._block.ops = list(self._flattened(self._block.ops))
+
+    def hand_over(self, block: ir.Block) -> None:
+        """As `finish`, for ops that have been moved from the end of the tape to another block."""
+        block.ops = list(self._flattened(block.ops))
+        self._counted = min(self._counted, len(self._block.ops))
 
     def _flattened(self, listed: list[OpDesc]) -> Iterator[OpDesc]:
         for op in listed:

@@ -41,6 +41,11 @@ def signs_that_show(listed: Sequence[OpDesc], known: Iterable[Value] = ()) -> se
     """The values in which the sign of a zero can reach such an input. Reductions forget it."""
     found = set(known)
     for op in reversed(listed):
+        if op.type not in OPS:
+            found.update(op.operands)
+            for block in op.blocks:
+                found |= signs_that_show(block.ops, block.outputs)
+            continue
         info, operands = OPS[op.type], op.operands
         if not info.is_primitive:
             with Opener(ir.Block()) as opener:

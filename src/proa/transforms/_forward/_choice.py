@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Literal, NamedTuple, TypeAlias
 
 from proa import _debug
-from proa.ir import OPS, OpDesc, Program, Shape, SourceLine, Value, ops
+from proa.ir import OPS, RUNTIME_OPS, OpDesc, Program, Shape, SourceLine, Value, ops
 from proa.transforms._forward._lifting import Lifter
 from proa.transforms._forward._rows import column_shape
 from proa.transforms._forward._streams import StreamEmitter, StreamPlan
@@ -55,6 +55,7 @@ def forward_where_cheaper(program: Program) -> Program:
     targets = {op: GradInputs.of(op).targets for op in grads}
     columns = {t: _columns(t, _SURELY_COLUMNS) for listed in targets.values() for t in listed}
     reasons = dict.fromkeys(grads, "forced") if forced == "reverse" else _unfit_targets(targets)
+    reasons |= _past_control_flow(program, grads)
     result = program
     while chosen := dict.fromkeys(op for op in grads if op not in reasons):
         if len(chosen) == 1 and not forced:
@@ -101,6 +102,20 @@ def _columns(points: Value, most: int) -> int:
     """The coordinates of a point: the last axis if it is short, or else each element is a point."""
     size = points.shape[-1] if ops.product(points.shape[:-1]) != 1 else 1
     return size if isinstance(size, int) and 0 < size <= most else 1
+
+
+def _past_control_flow(program: Program, grads: list[OpDesc]) -> dict[OpDesc, str]:
+    """The ops that would have to look into blocks, or whose values a gradient in there may need."""
+    control = {op for op in program.ops if op.type in RUNTIME_OPS}
+    if not control:
+        return {}
+    if any(op.type == "grad" for each in control for block in each.blocks for op in block.walk()):
+        return dict.fromkeys(grads, "a gradient is also taken inside control flow")
+    return {
+        op: "its values come through control flow"
+        for op in grads
+        if control & ancestors(GradInputs.of(op).values, differentiably=True)
+    }
 
 
 def _unfit_targets(targets: dict[OpDesc, list[Value]]) -> dict[OpDesc, str]:

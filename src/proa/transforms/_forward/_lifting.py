@@ -82,7 +82,8 @@ class Lifter(Rewriter):
         self._is_tracking = op in self._differentiated or op in self._chosen
         start = len(self.new.ops)
         lifted = self._lift(op) if op in self._chosen else None
-        results = lifted or super().rewrite(op, inputs)
+        types = [value.type for value in op.outputs]
+        results = lifted or self.add(inputs, op.descriptor, types, op.blocks)
         if self._is_tracking:
             self.parts[op] = self.new.ops[start:]
         self.replacements.update(zip(op.outputs, results, strict=True))
@@ -96,11 +97,13 @@ class Lifter(Rewriter):
         types: Sequence[TensorType],
         blocks: tuple[Block, ...] = (),
     ) -> tuple[Value, ...]:
-        outputs = super().add(inputs, descriptor, types)
+        outputs = super().add(inputs, descriptor, types, blocks)
         if self._after_points.isdisjoint(inputs):
             return outputs
         self._after_points.update(outputs)
         op = self.new.ops[-1]
+        if op.type in ir.RUNTIME_OPS:
+            return outputs
         is_varying = self._is_tracking and bool(self.rows.varying(op))
         is_derivative = op.type == "partial" or any(
             value in self._sums or value in self._columns for value in inputs

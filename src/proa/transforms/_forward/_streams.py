@@ -37,7 +37,6 @@ from proa.transforms._forward._polynomials import (
 from proa.transforms._forward._rows import Rows, is_affine
 from proa.transforms._forward._slopes import Slopes
 from proa.transforms._rewriter import Rewriter, computation_key
-from proa.transforms._tape import ancestors
 
 # The derivatives of a longer chain, multiplied out, would cost more than applying it in stages.
 _MAX_MEMBERS = 12
@@ -123,7 +122,7 @@ def _is_elementwise(op: OpDesc) -> bool:
 class StreamEmitter(Rewriter):
     def __init__(self, old: Program, plan: StreamPlan, scalars: Sequence[Value]) -> None:
         # Streams use an operator's scalars before the place where the equation names them.
-        early = ancestors(scalars, differentiably=False)
+        early = set(ir.live_ops(old.ops, scalars)[0])
         ordered = sorted(old.ops, key=lambda op: op not in early)
         super().__init__(Program(old.inputs, ordered, old.outputs, old.constants, old.write_backs))
         self._plan = plan
@@ -139,7 +138,7 @@ class StreamEmitter(Rewriter):
             result = ops.zeros_like(out) if stream is None else broadcast_to(stream, out.type)
             # A value of its own, since `Slopes` tells a root from a constant by identity.
             return super().add((result,), ir.descriptors.CloneDescriptor(), types)
-        results = super().add(inputs, op.descriptor, types)
+        results = super().add(inputs, op.descriptor, types, op.blocks)
         if out in self._plan.steps and not (op.type in OPS and OPS[op.type].gradient is None):
             self._known.setdefault(computation_key(inputs, op.descriptor, types), results)
         if out in self._plan.streams:

@@ -1,0 +1,134 @@
+"""Runs a program whose course or shapes depend on its data.
+
+It is cut into stages, each planned like a program of its own, around the ops that the runtime
+carries out itself. Their blocks are routines in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from proa import _C, ir
+from proa._C import Tensor
+from proa.ir import Block, OpDesc, Program, Value
+from proa.rules.dtypes import bool_
+from proa.runtime import _stacks
+from proa.runtime._planner import Planner
+from proa.runtime._staging import Stage, staged
+
+Sizes: TypeAlias = dict[str, int]  # the value of each symbol, as last bound in this run
+_Step: TypeAlias = Callable[[list[Any], Sizes], Sequence[Any]]
+_Bindings: TypeAlias = list[tuple[str, int, int]]  # a symbol, and the value and dim that have it
+
+
+class Routine:
+    """A run keeps its values in a list: the inputs, the constants, then each step's outputs."""
+
+    def __init__(
+        self,
+        block: Block,
+        constants: Mapping[Value, Tensor],
+        make_planner: Callable[[Program], Planner],
+        is_step: Callable[[OpDesc], bool],
+    ) -> None:
+        """`is_step` tells the ops that no backend takes. `constants` may hold inputs too."""
+        self.planners: list[Planner] = []
+        self._tensors, self._make_planner, self._is_step = constants, make_planner, is_step
+        self._bindings = _bindings(block.inputs)
+        own = [value for value in constants if value not in block.inputs]
+        self._constants = [constants[value] for value in own]
+        places = {value: place for place, value in enumerate([*block.inputs, *own])}
+        count = len(places)
+        parts, outputs = staged(block, constants, is_step)
+        self._steps: list[tuple[_Step, list[int]]] = []
+        for part in parts:
+            step = self._stage(part) if isinstance(part, Stage) else self._op(part)
+            self._steps.append((step, [places[value] for value in part.operands]))
+            places.update((value, count + i) for i, value in enumerate(part.outputs))
+            count += len(part.outputs)
+        self._outputs = [places[value] for value in outputs]
+
+    def run(self, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+        for name, position, dim in self._bindings:
+            sizes[name] = inputs[position].shape[dim]
+        values = [*inputs, *self._constants]
+        read = values.__getitem__
+        for step, places in self._steps:
+            values += step([*map(read, places)], sizes)
+        return [*map(read, self._outputs)]
+
+    def _stage(self, stage: Stage) -> _Step:
+        planner, symbols = self._make_planner(stage.program), stage.symbols
+        self.planners.append(planner)
+
+        def run_stage(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
+            for name in symbols:
+                inputs.append(_C.empty((sizes[name], 0), bool_))
+            results = planner.run(inputs)
+            return planner.execute(inputs) if results is None else results
+
+        return run_stage
+
+    def _op(self, op: OpDesc) -> _Step:
+        step, bindings = self._action(op), _bindings(op.outputs)
+
+        def run_and_bind(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
+            outputs = step(inputs, sizes)
+            for name, position, dim in bindings:
+                sizes[name] = outputs[position].shape[dim]
+            return outputs
+
+        return run_and_bind if bindings else step
+
+    def _action(self, op: OpDesc) -> _Step:
+        match op.type:
+            case "cond":
+                taken, other = (self._inner(op, block, 0).run for block in op.blocks)
+                return lambda inputs, sizes: (taken if inputs[0] else other)(inputs[1:], sizes)
+            case "while":
+                return _loop(self._inner(op, op.blocks[0], len(op.outputs)), len(op.outputs))
+            case "push":
+                return lambda inputs, _: [_stacks.push(*inputs)]
+            case "pop":
+                entry = op.outputs[1]
+                return lambda inputs, sizes: _stacks.pop(inputs[0], entry, sizes)
+            case "stack_sum":
+                return lambda inputs, _: [_stacks.total(inputs)]
+        return lambda inputs, _: [_with_size(inputs[0].item(), op)]
+
+    def _inner(self, op: OpDesc, block: Block, carried: int) -> Routine:
+        pairs = list(zip(block.inputs, op.operands[1:], strict=True))[carried:]
+        constants = {own: self._tensors[outer] for own, outer in pairs if outer in self._tensors}
+        routine = Routine(block, constants, self._make_planner, self._is_step)
+        self.planners += routine.planners
+        return routine
+
+
+def _loop(body: Routine, count: int) -> _Step:
+    run_body = body.run
+
+    # Each turn passes through the interpreter, which is where Ctrl-C gets its chance.
+    def run_loop(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
+        goes_on, *arguments = inputs
+        while goes_on:
+            goes_on, *arguments[:count] = run_body(arguments, sizes)
+        return arguments[:count]
+
+    return run_loop
+
+
+def _with_size(size: int, op: OpDesc) -> Tensor:
+    if size < 0:
+        place = f"\n  at {op.source}" if op.source else ""
+        raise ValueError(f"a tensor that is used as a size holds {size}, which is negative{place}")
+    return _C.empty((size, 0), bool_)
+
+
+def _bindings(values: Sequence[Value]) -> _Bindings:
+    return [
+        (size.name, position, dim)
+        for position, value in enumerate(values)
+        for dim, size in enumerate(value.shape)
+        if isinstance(size, ir.SymbolicSize) and size.name
+    ]
