@@ -41,7 +41,7 @@ set_source_files_properties(csrc/kernels/panels/product.cc csrc/kernels/convolut
   PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 # Glue gains nothing from -O3 but compile time.
-file(GLOB_RECURSE glue csrc/python/*.cc csrc/autograd/*.cc)
+file(GLOB_RECURSE glue csrc/python/*.cc csrc/autograd/*.cc csrc/lazy/*.cc)
 set_source_files_properties(${glue} "${CMAKE_BINARY_DIR}/generated/ops.cc" PROPERTIES
   COMPILE_OPTIONS -O2)
 set_source_files_properties("${CMAKE_BINARY_DIR}/generated/entries.cc"

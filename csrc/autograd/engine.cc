@@ -55,7 +55,7 @@ class Callbacks {
 // One backward pass. Its state lives here, not in the nodes, so passes may nest and share a graph.
 class Pass {
  public:
-  explicit Pass(const Tensors& roots) {
+  explicit Pass(const Tensors& roots) : given_roots_(roots) {
     for (const Tensor& root : roots) {
       roots_.push_back(gradient_edge(root));
       find_or_add(roots_.back());
@@ -86,6 +86,7 @@ class Pass {
               bool accumulates) {
     const GradMode mode(options.create_graph);
     Callbacks callbacks;
+    lazy::BackwardPass lazy_pass(given_roots_, seeds);
     std::vector<std::pair<Tensor, Tensor>> retained;
     Tensors results(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -101,12 +102,14 @@ class Pass {
       Task& task = tasks_[*at];
       if (task.grads.empty() || !task.is_needed()) continue;
       const Ref hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
+      if (hooks || (task.node && task.node->retainers)) lazy_pass.note_hook();
       if (hooks) run_hooks(hooks, task.grads);
       if (task.node && task.node->retainers) collect_retained(task, accumulates, retained);
       for (const auto& [input, output] : task.captures) {
         if (task.node) task.node->check_target(output, task.grads);
         results[input] = task.grads[output];
       }
+      if (task.runs) lazy_pass.before_running(*task.node);
       if (task.runs) run_node(task, options.retain_graph);
       task.grads.clear();
       if (hooks && accumulates && !task.node) {
@@ -114,10 +117,12 @@ class Pass {
         Ref::take(PyObject_CallMethod(hooks.get(), "accumulated", "O", task.target.get()));
       }
     }
+    lazy_pass.note_results(inputs, results);
     for (auto& [tensor, grad] : retained) accumulate(tensor, std::move(grad));
     for (size_t i = 0; accumulates && i < inputs.size(); ++i) {
       if (results[i]) accumulate(inputs[i], std::move(results[i]));
     }
+    lazy_pass.end(accumulates && !options.retain_graph);
     callbacks.run();
     return results;
   }
@@ -221,6 +226,7 @@ class Pass {
     return grad->dtype == type.dtype ? grad : ad::cast(grad, type.dtype);
   }
 
+  const Tensors given_roots_;
   std::vector<Edge> roots_;
   std::vector<Task> tasks_;
   std::unordered_map<PyObject*, int32_t> index_;

@@ -179,8 +179,10 @@ Tensor copy_into(const Tensor& target, const Tensor& value) {
 
   if (!same_elements(*value, *target)) {
     const Tensor source = safe_to_read(value, target);
-    const GilRelease unlocked(is_long_kernel(target));
-    kernels::copy(*source, *target);
+    if (!lazy::engaged || !lazy::defer({"copy_", {source}, target}, lazy::Launch::InPlace)) {
+      const GilRelease unlocked(is_long_kernel(target));
+      kernels::copy(*source, *target);
+    }
   }
   bump_version(target);
 

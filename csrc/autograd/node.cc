@@ -206,6 +206,7 @@ Tensors DyGradNode::saved(int64_t first, int64_t count) const {
 }
 
 void DyGradNode::release() {
+  recipe.reset();
   for (Saved& saved : saved_) {
     if (saved.kept == Kept::Shape) continue;
     saved.kept = Kept::Released;

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "lazy/lazy.h"
 #include "tensor/tensor.h"
 
 namespace proa {
@@ -51,6 +52,9 @@ class DyGradNode {
   Tensor saved(int64_t slot) const;
   Tensors saved(int64_t first, int64_t count) const;
   int64_t saved_count() const { return saved_.size(); }
+  // What a slot holds, unchecked. It has no storage if only a shape was kept.
+  const Tensor& kept(int64_t slot) const { return saved_[slot].tensor; }
+  bool has_packed() const { return !packed_.empty(); }
   // Frees the saved elements, after a backward pass that does not retain the graph.
   void release();
 
@@ -63,6 +67,8 @@ class DyGradNode {
   uint64_t sequence = 0;
   PyObject* object = nullptr;    // the Python object that owns this node
   Ref hooks, retainers, origin;  // mostly null; see observers.h
+  lazy::OwnedRecipe recipe;      // only of a node that was made lazily, as is the flag
+  bool made_by_pass = false;
 
  private:
   enum class Kept : uint8_t { Input, Output, Shape, Packed, Released };
@@ -103,7 +109,8 @@ inline DyGradNode& node_of(PyObject* target) {
 class NewNode {
  public:
   explicit NewNode(DyGradNode* node);
-  DyGradNode* operator->() const { return &node_of(object_.get()); }
+  DyGradNode& operator*() const { return node_of(object_.get()); }
+  DyGradNode* operator->() const { return &**this; }
 
  private:
   Ref object_;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "lazy/lazy.h"
 
 namespace proa {
 namespace {
@@ -71,7 +72,7 @@ template <class Managed>
 Ref export_as(const Tensor& tensor) {
   auto managed = std::make_unique<Managed>();
   // An alias of our own, since the consumer reads its shape and strides for as long as it likes.
-  Tensor kept = alias(tensor);
+  Tensor kept = lazy::exported(tensor);
   managed->tensor = {kept->data,
                      kCpu,
                      0,

@@ -223,6 +223,7 @@ PyObject* create_module() {
   add_object(module.get(), "Tensor", create_tensor_type());
   add_object(module.get(), "DyGradNode", create_node_type());
   runtime::add_to_module(module.get());
+  lazy::add_to_module(module.get());
   for (auto group : {autograd_functions, observer_functions, recorder_functions, tensor_functions,
                      setting_functions}) {
     add_functions(module.get(), group());

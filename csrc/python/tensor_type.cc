@@ -168,6 +168,7 @@ PyObject* item(PyObject* self, PyObject*) {
     if (tensor->numel() != 1) {
       fail(ErrorKind::ShapeError, "a tensor of shape ", tensor->shape, " is not a single number");
     }
+    if (lazy::engaged) lazy::before_read(tensor);
     if (is_float(tensor->dtype)) {
       return PyFloat_FromDouble(element_as<double>(*tensor, DType::Float64));
     }
@@ -177,8 +178,11 @@ PyObject* item(PyObject* self, PyObject*) {
 }
 
 PyObject* data_ptr(PyObject* self, PyObject*) {
-  return guarded("data_ptr",
-                 [&] { return PyLong_FromVoidPtr(with_values(self, "data_ptr()")->data); });
+  return guarded("data_ptr", [&] {
+    const Tensor tensor = with_values(self, "data_ptr()");
+    if (lazy::engaged && !tensor->storage.is_exposed()) lazy::before_write(tensor);
+    return PyLong_FromVoidPtr(tensor->data);
+  });
 }
 
 // By identity, since == compares elements.

@@ -5,6 +5,7 @@
 #include "core/allocator.h"
 #include "core/pool.h"
 #include "kernels/copy.h"
+#include "lazy/lazy.h"
 
 namespace proa::runtime {
 namespace {
@@ -71,6 +72,12 @@ bool Plan::accepts(std::span<PyObject* const> arguments) const {
 }
 
 Ref Plan::run(std::span<PyObject* const> arguments) const {
+  if (lazy::engaged) {
+    const auto argument = [&](size_t i) { return Tensor(Ref::borrow(arguments[i])); };
+    for (size_t i = 0; i < arguments.size(); ++i) lazy::before_read(argument(i));
+    for (const Tensor& tensor : fixed) lazy::before_read(tensor);
+    for (const WriteBack& write : write_backs) lazy::before_write(argument(write.input));
+  }
   const Scratch memory(arena_bytes + scratch_bytes);
   SmallVector<void*, 32> bases{memory.as<void>()};
   bases.reserve(base_count());

@@ -48,6 +48,7 @@ struct TensorImpl : Array {
   bool untracked_view = false;   // made under no_grad, so it never gains its base's history
   bool retains_grad = false;     // keeps a `grad` though it is no leaf
   uint32_t history_version = 0;  // of a view: the storage's version when `history` was made
+  uint64_t leaf_number = 0;      // names a leaf in lazy work, which may outlive it
   Edge history;
   Tensor base;  // of a view: the tensor that is no view itself
   Tensor grad;

@@ -117,6 +117,25 @@ def signature(tensors: Sequence[Tensor | None], written: bytes | None, /) -> byt
 def symbolic_tensor(symbol: Any, ndim: int, dtype: DType, /) -> Tensor:
     """`symbol` has the attributes `shape` and `recorder`."""
 
+def exchange_lazy_programs(programs: Any, /) -> Any:
+    """This thread's kernels wait while it has a `proa.lazy._programs.Programs`."""
+
+def lazy_sync() -> None: ...
+def end_lazy_step() -> None:
+    """`lazy_sync`, if this thread's kernels wait."""
+
+def set_library_folder(folder: str, /) -> None:
+    """A late error names the nearest line outside it."""
+
+def is_pending(tensor: Tensor, /) -> bool:
+    """Whether a kernel that gives its elements still waits."""
+
+def exported(tensor: Tensor, /) -> Tensor:
+    """An alias, to be kept for as long as another library has the memory."""
+
+def adopt(tensor: Tensor, /) -> None:
+    """Promises that no other library still reaches the memory that `from_dlpack` just gave."""
+
 def with_values(tensor: Tensor, purpose: str, /) -> Tensor: ...
 def empty(size: Sequence[int], dtype: DType, /) -> Tensor:
     """Never recorded."""

@@ -49,6 +49,7 @@ if _typing.TYPE_CHECKING:
     from proa import compat as compat
     from proa import func as func
     from proa import jit as jit
+    from proa import lazy as lazy
     from proa import nn as nn
     from proa import optim as optim
     from proa import runtime as runtime
@@ -78,6 +79,7 @@ else:
         "compat",
         "func",
         "jit",
+        "lazy",
         "nn",
         "optim",
         "runtime",

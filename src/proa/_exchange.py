@@ -45,7 +45,10 @@ def import_array(ndarray: NDArray[Any], *, shared: bool) -> Tensor:
     )
     if not usable:
         ndarray = np.array(ndarray, dtype=ndarray.dtype.newbyteorder("="), order="C")
-    return _announce(_C.from_dlpack(ndarray.__dlpack__()), shared)
+    tensor = _C.from_dlpack(ndarray.__dlpack__())
+    if not shared or not usable:
+        _C.adopt(tensor)
+    return _announce(tensor, shared)
 
 
 def from_dlpack(source: Any) -> Tensor:
@@ -122,6 +125,6 @@ def to_numpy(tensor: Tensor, *, force: bool = False) -> NDArray[Any]:
     try:
         if values.requires_grad and _C.is_grad_enabled() and not force:
             raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
-        return np.asarray(_Exported(_C.as_subclass(Tensor, values)))
+        return np.asarray(_Exported(_C.exported(values)))
     finally:
         _C.exchange_recorder(recorder)

@@ -117,3 +117,5 @@ def constant(read: Callable[[], T]) -> T:
 def end_step() -> None:
     if recorder := active():
         recorder.end_step()
+    else:
+        _C.end_lazy_step()

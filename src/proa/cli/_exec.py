@@ -6,6 +6,7 @@ import builtins
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
@@ -13,7 +14,7 @@ import proa
 from proa.compat import _messages, install
 
 
-def run(script: str, arguments: Sequence[str]) -> int:
+def run(script: str, arguments: Sequence[str], lazy: bool) -> int:
     path = os.path.abspath(script)
     try:
         with open(path, "rb") as file:
@@ -31,8 +32,8 @@ def run(script: str, arguments: Sequence[str]) -> int:
         return 2
     threads = proa.get_num_threads()
     print(
-        f"proa {proa.__version__}: running {script} on {proa.get_default_device()}, "
-        f"with {threads} thread{'s' * (threads != 1)}",
+        f"proa {proa.__version__}: running {script}{' lazily' * lazy} "
+        f"on {proa.get_default_device()}, with {threads} thread{'s' * (threads != 1)}",
         file=sys.stderr,
     )
 
@@ -41,7 +42,8 @@ def run(script: str, arguments: Sequence[str]) -> int:
     loader = SourceFileLoader("__main__", path)
     vars(main).update(__file__=path, __loader__=loader, __builtins__=builtins)
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        with proa.lazy.enabled() if lazy else nullcontext():
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except Exception as error:
         _messages.explain(error)
         from_script = error.__traceback__.tb_next if error.__traceback__ else None

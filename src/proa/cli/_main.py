@@ -48,7 +48,10 @@ def _parser() -> argparse.ArgumentParser:
         "exec",
         help=summary,
         description=f"{summary[0].upper()}{summary[1:]}: `import torch` gives Proa.",
-        usage="%(prog)s [-h] SCRIPT [ARGUMENT ...]",
+        usage="%(prog)s [-h] [--lazy] SCRIPT [ARGUMENT ...]",
+    )
+    execute.add_argument(
+        "--lazy", action="store_true", help="use lazy tensors, which compile the work that recurs"
     )
     # As one argument, since argparse would drop a `--` that follows the script.
     execute.add_argument(
@@ -68,7 +71,7 @@ def _exec(arguments: argparse.Namespace) -> int:
     from proa.cli._exec import run
 
     script, *rest = arguments.command[arguments.command[0] == "--" :]
-    return run(script, rest)
+    return run(script, rest, arguments.lazy)
 
 
 def _count(text: str) -> int:

@@ -96,7 +96,17 @@ def _signature(rule: Rule, name: str, shared: bool = False) -> str:
     return f"{cpp.result_type((Type.TENSOR,) * len(rule.outputs))} {name}({', '.join(arguments)})"
 
 
-def _run_loops(rule: Rule, result: str, read: str = "{}") -> list[str]:
+def _lazy_call(rule: Rule, result: str, read: str = "{}") -> str:
+    """The `lazy::Call` of this op."""
+    given = [read.format(a.name) if a.type.is_input else a.name for a in rule.arguments]
+    return f'{{"{rule.name}", {{{", ".join(given)}}}, {result}}}'
+
+
+def _unless_deferred(call: str, result: str, *details: str) -> str:
+    return f"if (lazy::engaged && lazy::defer({', '.join([call, *details])})) return {result};"
+
+
+def _run_loops(rule: Rule, result: str, read: str = "{}", launch: str = "Elementwise") -> list[str]:
     lines = [f"const DType common_ = {_call(rule.promote)};"]
     lines += [f"const Tensor& {a.name}_ = {read.format(a.name)};" for a in rule.inputs]
     operands = ", ".join(
@@ -105,6 +115,9 @@ def _run_loops(rule: Rule, result: str, read: str = "{}") -> list[str]:
     )
     return [
         *lines,
+        _unless_deferred(
+            _lazy_call(rule, result, "{}_"), result, f"lazy::Launch::{launch}", "common_"
+        ),
         f"const GilRelease unlocked_(is_long_kernel({result}));",
         f"kernels::run_elementwise(kernels::loops::{rule.name}, common_, {{{operands}}},"
         f" *{result});",
@@ -127,6 +140,7 @@ def _run_kernel(rule: Rule) -> list[str]:
     results = _results(rule).values()
     operands = ", ".join([*(a.name for a in rule.inputs), *results])
     return [
+        _unless_deferred(_lazy_call(rule, "result_"), "result_"),
         f"const GilRelease unlocked_(is_long_kernel({operands}));",
         f"kernels::{rule.kernel}({', '.join([*arguments, *(f'*{r}' for r in results)])});",
     ]
@@ -257,7 +271,7 @@ def _attach_node(book: RuleBook, rule: Rule) -> list[str]:
         spare = for_each(name, "save_shape({})") if len(users) > len(readers) else "node_->skip();"
         always = len(readers) == len(edges)
         lines.append(save if always else f"if ({needed}) {save} else {spare}")
-    return lines
+    return [*lines, f"if (lazy::engaged) lazy::describe(*node_, {_lazy_call(rule, 'result_')});"]
 
 
 def _ad_function(book: RuleBook, rule: Rule) -> str:
@@ -299,7 +313,7 @@ def _in_place(book: RuleBook, rule: Rule) -> str:
     )
     if not rule.is_elementwise:
         return _define(_signature(rule, f"{rule.name}_"), [*lines, through_copy])
-    run = _run_loops(rule, target, f"safe_to_read({{}}, {target})")
+    run = _run_loops(rule, target, f"safe_to_read({{}}, {target})", "InPlace")
     lines += [
         f"if (needs_node({_names(rule.inputs)})) {through_copy}",
         f"check_writable({target}, false);",

@@ -1,0 +1,291 @@
+// Hands steps to proa/lazy/_programs.py: as a key each time, and in full when it is to compile.
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "generated/ops.h"
+#include "lazy/run.h"
+#include "python/convert.h"
+
+namespace proa::lazy {
+namespace {
+
+constexpr size_t kFewestSteps = 3;  // that a program can improve on
+
+// Where an operand comes from, as proa/lazy/_lowering.py has it.
+enum From : int64_t { kNothing, kNumber, kInput, kStep };
+
+// The structure of some steps, without their numbers and lines.
+class KeyWriter {
+ public:
+  void open() { words_.push_back(INT64_MIN); }
+  void close() { words_.push_back(INT64_MIN + 1); }
+  void integer(int64_t value) { words_.push_back(value); }
+  void dtype(DType value) { integer(static_cast<int64_t>(value)); }
+  void dims(const Dims& dims) {
+    integer(dims.size());
+    words_.insert(words_.end(), dims.begin(), dims.end());
+  }
+  void op(const Step& step, int64_t scalar) {
+    integer(reinterpret_cast<intptr_t>(step.op));
+    dtype(step.promoted);
+    integer(step.parameters.size());
+    for (int64_t i = 0; i < step.parameters.size(); ++i) {
+      integer(i == scalar ? 0 : step.parameters[i]);
+    }
+  }
+
+  Ref result() const {
+    return Ref::take(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(words_.data()),
+                                               words_.size() * sizeof(int64_t)));
+  }
+
+ private:
+  std::vector<int64_t> words_;
+};
+
+class ListWriter {
+ public:
+  ListWriter() { open(); }
+
+  void open() { lists_.push_back(Ref::take(PyList_New(0))); }
+  void close() {
+    const Ref list = std::move(lists_.back());
+    lists_.pop_back();
+    append(list);
+  }
+  void integer(int64_t value) { append(Ref::take(PyLong_FromLongLong(value))); }
+  void dtype(DType value) { append(Ref::take(to_python(value))); }
+  void dims(const Dims& dims) { append(Ref::take(to_python(dims))); }
+  void op(const Step& step, int64_t) {
+    append(Ref::take(PyUnicode_FromString(step.op)));
+    append(parameter_tuple(step.parameters));
+    append(line_object(step.line));
+  }
+
+  Ref result() const { return lists_[0]; }
+
+ private:
+  void append(const Ref& item) {
+    if (PyList_Append(lists_.back().get(), item.get()) < 0) throw PythonError();
+  }
+
+  std::vector<Ref> lists_;
+};
+
+// A part of a computed content. Its offset is not in the key, so each batch of a data set is alike.
+struct Input {
+  Shared<Content> content;
+  int64_t offset;
+  Dims shape, strides;
+  DType dtype;
+};
+
+// Leaves transposing and broadcasting to the program. `strides` places the operand in the input.
+Input input_for(const Operand& operand, Dims& strides) {
+  Input input{operand.content, operand.offset, operand.shape, {}, operand.dtype};
+  if (Array{nullptr, operand.shape, operand.strides}.is_contiguous()) {
+    input.strides = strides = contiguous_strides(operand.shape);
+    return input;
+  }
+  Dims order;
+  for (int64_t d = 0; d < operand.shape.size(); ++d) {
+    if (operand.shape[d] != 1 && operand.strides[d] != 0) order.push_back(d);
+  }
+  std::ranges::sort(order, {}, [&](int64_t d) { return std::pair(-operand.strides[d], d); });
+  input.shape.clear();
+  for (int64_t d : order) {
+    input.shape.push_back(operand.shape[d]);
+    input.strides.push_back(operand.strides[d]);
+  }
+  const Dims dense = contiguous_strides(input.shape);
+  strides = Dims(operand.shape.size());
+  for (int64_t i = 0; i < order.size(); ++i) strides[order[i]] = dense[i];
+  return input;
+}
+
+// Writes [steps, outputs, inputs], and gathers what a run takes on the way.
+template <class Writer>
+class Encoder {
+ public:
+  explicit Encoder(const Contents& wanted) : steps(steps_for(wanted, Route::Shortcuts)) {
+    for (const Step* step : steps) positions_.emplace(step, positions_.size());
+    list(steps, [&](const Step* step) { write(*step); });
+    list(wanted, [&](const Content* content) { write(source_for(*content)); });
+    list(inputs, [&](const Input& input) {
+      writer.dims(input.shape);
+      writer.dtype(input.dtype);
+    });
+  }
+
+  const std::vector<Shared<Step>> steps;
+  Writer writer;
+  std::vector<Input> inputs;
+  std::vector<std::pair<DType, int64_t>> numbers;
+  bool has_failed_input = false;
+
+ private:
+  template <class Items, class Write>
+  void list(const Items& items, const Write& write) {
+    writer.open();
+    for (const auto& item : items) {
+      writer.open();
+      write(item);
+      writer.close();
+    }
+    writer.close();
+  }
+
+  void write(const Step& step) {
+    const int64_t scalar = scalar_position(step.parameters);
+    writer.op(step, scalar);
+    writer.integer(step.kind == Step::Kind::Kernel);
+    const Words& words = step.parameters;
+    writer.integer(scalar < 0 ? -1 : number(static_cast<DType>(words[scalar - 1]), words[scalar]));
+    list(step.operands, [&](const Operand& operand) { write(operand, step); });
+    list(step.results, [&](const Operand& result) { write_result(result, step); });
+    list(step.targets, [&](const Origin& origin) { write(origin); });
+  }
+
+  void write(const Source& source) {
+    writer.integer(positions_.at(source.step));
+    writer.integer(source.output);
+  }
+
+  void write(const Origin& origin) {
+    const auto known = origins_.try_emplace(origin.number, origins_.size()).first;
+    writer.integer(known->second);
+    writer.integer(origin.output);
+  }
+
+  void write_source(const Operand& operand, const Step& reader, int64_t& offset, Dims& strides) {
+    if (operand.content && operand.content->is_pending()) {
+      writer.integer(kStep);
+      return write(source_for(*operand.content, reader.serial));
+    }
+    if (operand.content) {
+      writer.integer(kInput);
+      writer.integer(input(input_for(operand, strides)));
+    } else {
+      const bool is_number = operand.kind == Operand::Kind::Number;
+      writer.integer(is_number ? kNumber : kNothing);
+      writer.integer(is_number ? number(operand.dtype, operand.offset) : 0);
+    }
+    writer.integer(offset = 0);
+  }
+
+  void write_layout(const Operand& operand, int64_t offset, const Dims& strides) {
+    writer.integer(offset);
+    writer.dims(operand.shape);
+    writer.dims(strides);
+    writer.dtype(operand.dtype);
+    write(operand.origin);
+    writer.integer(operand.rewritten);
+  }
+
+  void write(const Operand& operand, const Step& reader) {
+    int64_t offset = operand.offset;
+    Dims strides = operand.strides;
+    write_source(operand, reader, offset, strides);
+    write_layout(operand, offset, strides);
+  }
+
+  // Its source is the whole of the content that it changes a part of.
+  void write_result(const Operand& result, const Step& step) {
+    Operand whole{.dtype = result.dtype, .content = result.content};
+    if (result.content) {
+      whole.shape = {static_cast<int64_t>(result.content->bytes / itemsize(result.dtype))};
+      whole.strides = {1};
+    }
+    Dims strides;
+    write_source(whole, step, whole.offset, strides);
+    write_layout(result, result.offset, result.strides);
+  }
+
+  int64_t number(DType dtype, int64_t bits) {
+    numbers.emplace_back(dtype, bits);
+    return numbers.size() - 1;
+  }
+
+  int64_t input(Input input) {
+    has_failed_input |= !input.content->data;
+    const auto [first, last] = inputs_of_.equal_range(input.content);
+    for (auto at = first; at != last; ++at) {
+      const Input& known = inputs[at->second];
+      const bool same_layout = known.shape == input.shape && known.strides == input.strides;
+      if (same_layout && known.offset == input.offset) return at->second;
+    }
+    inputs_of_.emplace(input.content, inputs.size());
+    inputs.push_back(std::move(input));
+    return inputs.size() - 1;
+  }
+
+  std::unordered_map<const Step*, int64_t> positions_;
+  std::unordered_map<uint64_t, int64_t> origins_{{0, 0}};
+  std::unordered_multimap<const Content*, int64_t> inputs_of_;
+};
+
+// It borrows the memory under a storage of its own: the real one may show a later content.
+Tensor tensor_for(const Input& input) {
+  Tensor tensor = new_tensor();
+  tensor->storage = Storage::borrow(Ref());
+  char* data = input.content->data + input.offset * itemsize(input.dtype);
+  static_cast<Array&>(*tensor) = {data, input.shape, input.strides, input.dtype};
+  return tensor;
+}
+
+Ref number_tuple(const std::vector<std::pair<DType, int64_t>>& numbers) {
+  Ref tuple = Ref::take(PyTuple_New(numbers.size()));
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.get(), i, number_object(numbers[i].first, numbers[i].second).release());
+  }
+  return tuple;
+}
+
+template <class... Objects>
+Ref call(PyObject* object, const char* method, const Objects&... arguments) {
+  const Ref name = Ref::take(PyUnicode_InternFromString(method));
+  return Ref::take(PyObject_CallMethodObjArgs(object, name.get(), arguments.get()..., nullptr));
+}
+
+// Leaves `results` empty unless a program has run.
+Ref try_program(PyObject* programs, const Contents& wanted, Tensors& results) {
+  const Encoder<KeyWriter> encoded(wanted);
+  if (encoded.steps.size() < kFewestSteps || encoded.has_failed_input) return {};
+  const Ref numbers = number_tuple(encoded.numbers);
+  Ref structure = call(programs, "find", encoded.writer.result());
+  if (call(structure.get(), "wants_compiling", numbers).get() == Py_True) {
+    const Encoder<ListWriter> full(wanted);
+    // Making lists may have run finalizers, which may have read values.
+    if (full.steps != encoded.steps) return {};
+    call(structure.get(), "compile", full.writer.result(), numbers);
+  }
+  Tensors inputs;
+  for (const Input& input : encoded.inputs) inputs.push_back(tensor_for(input));
+  const Ref answer = call(structure.get(), "run", Ref::take(to_python(inputs)), numbers);
+  if (answer.get() == Py_None) return structure;
+  results = as_tensors(answer.get(), "a program's results");
+  for (Tensor& result : results) {
+    const bool is_own = result->storage.is_exclusive() && result->data == result->storage.data();
+    if (!is_own || !result->is_contiguous()) result = ad::clone(result);
+  }
+  for (const Step* step : encoded.steps) {
+    for_each_read(*step, [](Content& read) { read.passed_over = true; });
+  }
+  return {};
+}
+
+}  // namespace
+
+Ref run_program(PyObject* programs, const Contents& wanted) {
+  Tensors results;
+  Ref observer = try_program(programs, wanted, results);
+  // All are computed before any goes home, so the steps let go of what is about to be overwritten.
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (wanted[i]->is_pending()) hold(*wanted[i], results[i]->storage);
+  }
+  for (size_t i = 0; i < results.size(); ++i) send_home(*wanted[i]);
+  return observer;
+}
+
+}  // namespace proa::lazy

@@ -1,0 +1,291 @@
+// Records kernels, the ops behind nodes, and backward passes.
+#include <algorithm>
+
+#include "autograd/node.h"
+#include "generated/ops.h"
+#include "lazy/run.h"
+
+namespace proa::lazy {
+namespace {
+
+// A loop that never reads a value is cut at whichever of these comes first.
+constexpr int64_t kMostSteps = 16384;
+constexpr size_t kMostBytesKept = size_t{256} << 20;
+// Beyond this, running a kernel now is cheaper than copying its operand from another library.
+constexpr int64_t kLargestCopy = 1 << 20;
+
+thread_local Step* running_pass = nullptr;
+
+template <class Visit>
+void for_each_tensor(const Call& call, const Visit& visit) {
+  for (const Argument& argument : call.arguments) {
+    if (argument.kind == Argument::Kind::Tensor) visit(argument.as<Tensor>());
+    if (argument.kind != Argument::Kind::Tensors) continue;
+    for (const Tensor& tensor : argument.as<Tensors>()) visit(tensor);
+  }
+}
+
+Shared<Step> new_step(Step::Kind kind, const Call& call) {
+  const Shared step(new Step(kind, call.op));
+  for (const Argument& argument : call.arguments) {
+    if (argument.kind > Argument::Kind::Tensors) append_parameter(step->parameters, argument);
+  }
+  return step;
+}
+
+bool is_tracked(const Tensor& tensor) {
+  return tensor && (tensor->wants_grad || tensor->history.target);
+}
+
+bool may_wait(const Call& call, bool tracked) {
+  bool may = std::ranges::all_of(call.results, [](const Tensor& result) {
+    return result->numel() != 0 && !result->storage.is_exposed();
+  });
+  for_each_tensor(call, [&](const Tensor& tensor) {
+    if (!tensor) return;
+    may &= static_cast<bool>(tensor->storage);
+    if (may && !tracked && tensor->storage.is_exposed()) {
+      may = extent(*tensor) * itemsize(tensor->dtype) <= kLargestCopy;
+    }
+  });
+  return may;
+}
+
+// Integers may be indices or divisors.
+bool is_fallible(const Step& step, Launch launch) {
+  if (launch != Launch::Kernel) return !is_float(step.promoted) && step.promoted != DType::Bool;
+  return std::ranges::any_of(step.operands, [](const Operand& operand) {
+    return !is_float(operand.dtype) && operand.dtype != DType::Bool;
+  });
+}
+
+void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked) {
+  const Shared<Step> step = new_step(Step::Kind::Kernel, call);
+  step->promoted = promoted;
+  step->tracked = tracked;
+  step->overwrites = launch == Launch::InPlace;
+  for_each_tensor(call, [&](const Tensor& x) { step->operands.push_back(operand_of(x)); });
+  const bool fallible = is_fallible(*step, launch);
+  if (fallible || launch == Launch::Kernel) {
+    step->line = running_pass ? running_pass->line : user_line();
+  }
+  for (const Tensor& result : call.results) {
+    Operand layout = layout_of(result);
+    if (step->overwrites && !covers(layout, result->storage.root()->bytes)) {
+      layout.content = content_of(result);
+    }
+    step->results.push_back(std::move(layout));
+    Content* content = begin_content(result);
+    content->kernel = {step, static_cast<int32_t>(step->made.size())};
+    step->made.push_back(content);
+  }
+  if (fallible && !running_pass && !step->overwrites) backlog.fallible.push_back(step->made[0]);
+  ++backlog.steps;
+}
+
+Identity identity_of(const Tensor& tensor) { return {content_of(tensor)->serial, tensor->data}; }
+
+Origin origin_of(const Edge& edge) {
+  PyObject* target = edge.target.get();
+  if (!target) return {};
+  if (is_node(target)) return {2 * node_of(target).sequence, edge.output};
+  uint64_t& number = impl_of(target).leaf_number;
+  if (number == 0) number = 2 * next_serial() + 1;
+  return {number};
+}
+
+Operand tracked_operand(const Tensor& tensor) {
+  Operand operand = operand_of(tensor);
+  const Edge edge = tensor ? gradient_edge(tensor) : Edge();
+  operand.origin = origin_of(edge);
+  if (edge.target && is_node(edge.target.get())) {
+    const Recipe* recipe = node_of(edge.target.get()).recipe.get();
+    operand.rewritten = !recipe || edge.output >= recipe->outputs.size() ||
+                        recipe->outputs[edge.output] != identity_of(tensor);
+  }
+  return operand;
+}
+
+Operand result_operand(const Tensor& tensor, Origin origin) {
+  return {.dtype = tensor->dtype, .shape = tensor->shape, .origin = origin};
+}
+
+bool is_whole(const Tensor& tensor) {
+  return tensor->is_contiguous() && !tensor->storage.is_exposed() &&
+         covers(layout_of(tensor), tensor->storage.root()->bytes);
+}
+
+void offer_shortcut(const Tensor& tensor, Step& step) {
+  Content& content = *content_of(tensor);
+  if (!content.is_pending() || !is_whole(tensor)) return;
+  content.shortcut = {&step, static_cast<int32_t>(step.results.size() - 1)};
+}
+
+Shared<Step> op_step(const DyGradNode& node, const Call& call) {
+  const Shared<Step> step = new_step(Step::Kind::Op, call);
+  step->tracked = step->is_complete = true;
+  step->line = user_line();
+  for_each_tensor(call, [&](const Tensor& x) { step->operands.push_back(tracked_operand(x)); });
+  for (const Tensor& result : call.results) {
+    const auto output = static_cast<uint32_t>(step->results.size());
+    step->results.push_back(result_operand(result, {2 * node.sequence, output}));
+    const auto is_viewed = [&](const Operand& x) { return x.content == content_of(result); };
+    if (std::ranges::none_of(step->operands, is_viewed)) offer_shortcut(result, *step);
+  }
+  return step;
+}
+
+template <class Visit>
+void for_each_saved(const DyGradNode& node, const Visit& visit) {
+  for (int64_t slot = 0; slot < node.saved_count(); ++slot) {
+    const Tensor& tensor = node.kept(slot);
+    if (tensor && tensor->storage && !tensor->weak) visit(tensor);
+  }
+}
+
+// A write through `.data` or NumPy passes the engine's own check, and changes eager's gradient.
+bool saved_tensors_are_unchanged(const DyGradNode& node) {
+  const auto& saved = node.recipe->saved;
+  const Recipe::Saved* next = saved.begin();
+  bool same = true;
+  for_each_saved(node, [&](const Tensor& tensor) {
+    same = same && next != saved.end() && next->content == content_of(tensor) &&
+           next->data == tensor->data && next->required_grad == is_tracked(tensor);
+    if (same) ++next;
+  });
+  return same;
+}
+
+bool was_made_by_pass(const Edge& edge) {
+  if (!edge.target || !is_node(edge.target.get())) return false;
+  return node_of(edge.target.get()).made_by_pass;
+}
+
+}  // namespace
+
+bool defer(const Call& call, Launch launch, DType promoted) {
+  if (active_programs()) {
+    bool tracked = running_pass != nullptr;
+    if (grad_enabled) for_each_tensor(call, [&](const Tensor& x) { tracked |= is_tracked(x); });
+    if (may_wait(call, tracked)) {
+      const bool is_due = backlog.steps >= kMostSteps || bytes_kept >= kMostBytesKept ||
+                          (tracked && backlog.ends_a_backward);
+      if (is_due && !running_pass) flush();
+      wait_for_turn();
+      record_kernel(call, launch, promoted, tracked);
+      return true;
+    }
+  }
+  for_each_tensor(call, before_read);
+  if (launch == Launch::InPlace) before_write(call.results[0]);
+  return false;
+}
+
+void before_read(const Tensor& tensor) {
+  if (!cell_of(tensor)) return;
+  wait_for_turn();
+  Cell* cell = cell_of(tensor);
+  if (const Shared<Content> content = cell ? cell->current : nullptr; content && !content->data) {
+    compute(*content);
+    return before_read(tensor);  // another thread may have written to it since
+  }
+  if (cell && cell->current) send_home(*cell->current);
+  const bool is_idle = cell && (!cell->current || cell->current->references == 1);
+  if (is_idle && !active_programs() && cell->copies.empty()) forget(*cell);
+}
+
+void before_write(const Tensor& tensor) {
+  before_read(tensor);
+  if (Cell* cell = cell_of(tensor)) forget(*cell);
+}
+
+Tensor exported(const Tensor& tensor) {
+  if (engaged && !tensor->storage.is_exposed()) before_write(tensor);
+  Tensor shared = alias(tensor);
+  shared->storage = tensor->storage.exposed();
+  return shared;
+}
+
+void describe(DyGradNode& node, const Call& call) {
+  if (!active_programs()) return;
+  node.made_by_pass = running_pass != nullptr;
+  if (node.has_packed()) return;
+  wait_for_turn();
+  OwnedRecipe recipe(new Recipe{running_pass ? Shared(running_pass) : op_step(node, call),
+                                Ref::borrow(active_programs())});
+  for_each_saved(node, [&](const Tensor& tensor) {
+    recipe->saved.push_back({content_of(tensor), tensor->data, is_tracked(tensor)});
+    ++recipe->saved.back().content->saves;
+  });
+  for (const Tensor& result : call.results) recipe->outputs.push_back(identity_of(result));
+  node.recipe = std::move(recipe);
+}
+
+void BackwardPass::begin(const Tensors& roots, const Tensors& seeds) {
+  if (!active_programs()) return;
+  wait_for_turn();
+  enter();
+  is_plain_ = outer_ == nullptr;
+  for (const Tensors* tensors : {&roots, &seeds}) {
+    for (const Tensor& tensor : *tensors) step_->operands.push_back(tracked_operand(tensor));
+  }
+}
+
+void BackwardPass::enter() {
+  step_ = new Step(Step::Kind::Pass, "grad");
+  step_->references = 1;
+  step_->tracked = true;
+  step_->line = user_line();
+  outer_ = std::exchange(running_pass, step_);
+}
+
+void BackwardPass::note(const DyGradNode& node) {
+  const Recipe* recipe = node.recipe.get();
+  if (!step_) {
+    // What a lazy forward pass saved was never computed, so its backward pass is lazy too.
+    if (!recipe || active_programs()) return;
+    exchange_programs(recipe->programs);
+    opened_scope_ = true;
+    is_plain_ = false;
+    enter();
+  }
+  wait_for_turn();
+  is_plain_ = is_plain_ && recipe && recipe->step->is_complete && saved_tensors_are_unchanged(node);
+  if (!is_plain_ || (!step_->uses.empty() && step_->uses.back() == recipe->step)) return;
+  step_->uses.push_back(recipe->step);
+}
+
+void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
+  // One result of a pass may come from another, which a `grad` op's results never do.
+  const auto is_gradient = [](const Tensor& x) { return was_made_by_pass(gradient_edge(x)); };
+  if (!is_plain_ || std::ranges::any_of(inputs, is_gradient)) return step_->uses.clear();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Tensor& result = results[i];
+    if (!result) continue;
+    const bool is_fresh = content_of(result)->serial > step_->serial;
+    if (is_fresh && !is_whole(result)) result = ad::clone(result);
+    const Edge edge = gradient_edge(result);
+    const Recipe* recipe =
+        was_made_by_pass(edge) ? node_of(edge.target.get()).recipe.get() : nullptr;
+    const bool is_own = recipe && recipe->step == step_;
+    step_->targets.push_back(origin_of(gradient_edge(inputs[i])));
+    step_->results.push_back(result_operand(result, is_own ? origin_of(edge) : Origin()));
+    if (is_fresh) offer_shortcut(result, *step_);
+  }
+  step_->is_complete = true;
+  running_pass = outer_;
+}
+
+void BackwardPass::close(bool is_last) {
+  running_pass = outer_;
+  backlog.ends_a_backward |= is_last && !outer_;
+  if (opened_scope_) flush();
+}
+
+void BackwardPass::leave() {
+  running_pass = outer_;
+  if (opened_scope_) exchange_programs(Ref());
+  if (--step_->references == 0) destroy(step_);
+}
+
+}  // namespace proa::lazy

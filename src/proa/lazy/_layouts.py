@@ -1,0 +1,121 @@
+"""Strided reads and writes of a value that has a storage's elements in the order of memory."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple, cast
+
+from proa.ir import Value, ops
+from proa.rules.dtypes import bool_, int64
+
+Sizes = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    offset: int
+    shape: Sizes
+    strides: Sizes
+
+    @property
+    def order(self) -> list[int]:
+        """The dimensions that move through memory, the slowest first."""
+        moving = [d for d, size in enumerate(self.shape) if size != 1 and self.strides[d] != 0]
+        return sorted(moving, key=lambda d: -self.strides[d])
+
+    def sorted(self) -> Layout:
+        order = self.order
+        shape, strides = (tuple(xs[d] for d in order) for xs in (self.shape, self.strides))
+        return Layout(self.offset, shape, strides)
+
+
+class _Box(NamedTuple):
+    """A layout as a slice along each dimension of the memory, when that has the shape `grid`."""
+
+    grid: Sizes
+    starts: Sizes
+    sizes: Sizes
+
+
+def viewed(content: Value, layout: Layout) -> Value:
+    order, dense = layout.order, layout.sorted()
+    box = _box(dense, _count(content))
+    if 0 in layout.shape:
+        return ops.full(layout.shape, 0, content.dtype)
+    if box is None:
+        value = ops.gather(_shaped(content, (_count(content),)), 0, _positions(dense))
+    elif box.sizes == box.grid:
+        value = content
+    else:
+        value = _slices(content, box)[-1]
+    if order != sorted(order):
+        value = ops.permute(_shaped(value, dense.shape), tuple(map(order.index, sorted(order))))
+    narrow = tuple(size if d in order else 1 for d, size in enumerate(layout.shape))
+    value = _shaped(value, narrow)
+    return value if narrow == layout.shape else ops.expand(value, layout.shape)
+
+
+def placed(value: Value, layout: Layout, old: Value | None) -> Value:
+    """The content after a write of `value`, which fills all of it if there is no `old`."""
+    order, dense = layout.order, layout.sorted()
+    if order != sorted(order):
+        value = _shaped(value, tuple(layout.shape[d] for d in sorted(order)))
+        value = ops.permute(value, tuple(map(sorted(order).index, order)))
+    if old is None:
+        return value
+    box = _box(dense, _count(old))
+    if box is None:
+        return _scattered(_shaped(value, (_count(value),)), _positions(dense), old)
+    value = _shaped(value, box.sizes)
+    for dim, around in reversed(list(enumerate(_slices(old, box)[:-1]))):
+        if box.sizes[dim] != box.grid[dim]:
+            value = ops.slice_scatter(around, value, dim, box.starts[dim], 1)
+    return _shaped(value, cast(Sizes, old.shape))
+
+
+def _box(layout: Layout, count: int) -> _Box | None:
+    """`layout` is sorted."""
+    sizes, strides = layout.shape, layout.strides
+    if not strides or strides[-1] != 1:
+        sizes, strides = (*sizes, 1), (*strides, 1)
+    grid, starts, span, rest = [], [], count, layout.offset
+    for size, stride in zip(sizes, strides, strict=True):
+        start, rest = divmod(rest, stride)
+        if span % stride or start + size > span // stride:
+            return None
+        grid.append(span // stride)
+        starts.append(start)
+        span = stride
+    return _Box(tuple(grid), tuple(starts), sizes)
+
+
+def _slices(content: Value, box: _Box) -> list[Value]:
+    """The whole grid, and then what is left after slicing each dimension in turn."""
+    values = [_shaped(content, box.grid)]
+    for dim, (whole, start, size) in enumerate(zip(*box, strict=True)):
+        last = values[-1]
+        values.append(last if size == whole else ops.slice(last, dim, start, start + size, 1))
+    return values
+
+
+def _positions(layout: Layout) -> Value:
+    positions = ops.full((), layout.offset, int64)
+    for size, stride in zip(layout.shape, layout.strides, strict=True):
+        steps = ops.mul(ops.iota(size), ops.full((), stride, int64))
+        positions = ops.add(ops.unsqueeze(positions, -1), steps)
+    return _shaped(positions, (_count(positions),))
+
+
+def _scattered(value: Value, positions: Value, old: Value) -> Value:
+    """Gathers, rather than adds to zeros, which would lose the sign of -0.0."""
+    ranks = ops.add(ops.iota(_count(value)), one := ops.full((), 1, int64))
+    sources = ops.scatter_add(ops.full((_count(old),), 0, int64), 0, positions, ranks)
+    new = ops.gather(value, 0, ops.sub(ops.maximum(sources, one), one))
+    return ops.where(ops.cast(sources, bool_), new, _shaped(old, (_count(old),)))
+
+
+def _count(value: Value) -> int:
+    return math.prod(cast(Sizes, value.shape))
+
+
+def _shaped(value: Value, shape: Sizes) -> Value:
+    return value if value.shape == shape else ops.reshape(value, shape)

@@ -1,0 +1,127 @@
+"""The programs of lazy work, cached by its structure, and the choice of what to compile.
+
+csrc/lazy/program.cc calls in here, one thread at a time.
+"""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from proa import _C_ops, _debug, runtime
+from proa._C import Tensor
+from proa.ir import literal
+from proa.ir._collector import collector_paused
+from proa.ir._descriptor import exact_key
+from proa.lazy._lowering import Number, lower
+
+_MAX_STRUCTURES = 512
+_MAX_PROGRAMS = 64
+_MAX_KEY_BYTES = 64 << 20
+
+# What compiling is expected to cost, in seconds: for any program, and for each byte of its key.
+_COMPILE_BASE, _COMPILE_PER_BYTE = 0.05, 1e-5
+# Work is compiled once the eager kernels have spent this share of that cost on it. The share
+# doubles with each program that has not yet paid for itself, so guessing wrong costs little.
+_FIRST_SHARE = 0.005
+
+
+class Programs:
+    def __init__(self, backends: Sequence[runtime.Backend]) -> None:
+        self.backends = backends
+        self.compilations = 0
+        self.unpaid = 0
+        self._structures: OrderedDict[bytes, Structure] = OrderedDict()
+        self._key_bytes = 0
+
+    def find(self, key: bytes) -> Structure:
+        if structure := self._structures.get(key):
+            self._structures.move_to_end(key)
+            return structure
+        structure = self._structures[key] = Structure(self, len(key))
+        self._key_bytes += len(key)
+        while len(self._structures) > _MAX_STRUCTURES or self._key_bytes > _MAX_KEY_BYTES:
+            self._key_bytes -= len(self._structures.popitem(last=False)[0])
+        return structure
+
+    def note_compilation(self) -> None:
+        self.compilations += 1
+        compiled = [structure for structure in self._structures.values() if structure.network]
+        if len(compiled) > _MAX_PROGRAMS:
+            compiled[0].forget()
+
+    def patience(self, key_bytes: int) -> float:
+        """The seconds for which work of this size runs eagerly before it is compiled."""
+        share = min(1.0, _FIRST_SHARE * 2.0 ** min(self.unpaid, 16))
+        return share * (_COMPILE_BASE + _COMPILE_PER_BYTE * key_bytes)
+
+
+class Structure:
+    """Work that is the same but for its tensors' elements and its numbers."""
+
+    def __init__(self, programs: Programs, key_bytes: int) -> None:
+        self.network: runtime.Network | None = None
+        self._programs = programs
+        self._key_bytes = key_bytes
+        self._numbers: list[Any] | None = None  # the latest, as exact keys
+        self._fed: list[int] = []  # the positions of those that have changed
+        self._is_refused = False
+        self._eager_seconds = self._eager_run = self._debt = 0.0
+
+    def wants_compiling(self, numbers: Sequence[Number]) -> bool:
+        """A number is a literal, which the compiler can fold, until it is seen to change."""
+        keys = [exact_key(number) for number in numbers]
+        known, self._numbers = self._numbers, keys
+        if known is not None and known != keys:
+            changed = {i for i, key in enumerate(keys) if key != known[i]}
+            if not changed.issubset(self._fed):
+                self._fed = sorted(changed.union(self._fed))
+                self.forget()
+        if self.network or self._is_refused:
+            return False
+        return self._eager_seconds > self._programs.patience(self._key_bytes)
+
+    def forget(self) -> None:
+        if self.network:
+            self.network, self._eager_seconds = None, 0.0
+
+    def compile(self, work: Any, numbers: Sequence[Number]) -> None:
+        start = time.perf_counter()
+        title = f"compiled {len(work[0])} lazy steps, with {len(self._fed)} numbers as inputs"
+        try:
+            with _debug.timed(title), collector_paused():
+                program = lower(work, numbers, self._fed)
+                _debug.show(_debug.Level.PROGRAMS, "program of lazy steps", lambda: program)
+                self.network = runtime.load(program, self._programs.backends)
+        except Exception as error:
+            self._is_refused = True
+            warnings.warn(
+                f"this lazy work cannot be compiled, and runs through the eager kernels: {error}",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+            return
+        self._programs.unpaid += self._debt <= 0
+        self._debt = max(self._debt, 0) + time.perf_counter() - start
+        self._programs.note_compilation()
+
+    def run(self, inputs: Sequence[Tensor], numbers: Sequence[Number]) -> list[Tensor] | None:
+        """None leaves the work to the eager kernels. They can also tell which op is at fault."""
+        if not self.network:
+            return None
+        fed = [_C_ops.full((), numbers[i], literal(numbers[i]).dtype) for i in self._fed]
+        try:
+            results = self.network.execute([*inputs, *fed])
+        except (ArithmeticError, IndexError, RuntimeError, ValueError):
+            return None
+        if self._debt > 0:
+            self._debt -= self._eager_run
+            self._programs.unpaid -= self._debt <= 0
+        return results
+
+    def note_eager_run(self, seconds: float) -> None:
+        self._eager_run = seconds
+        self._eager_seconds += seconds
