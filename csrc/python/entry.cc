@@ -5,6 +5,7 @@
 #include "autograd/mutation.h"
 #include "python/convert.h"
 #include "python/errors.h"
+#include "python/intercept.h"
 #include "python/recorder.h"
 
 namespace proa {
@@ -66,7 +67,7 @@ const OpEntry copy_entry = {"copy_", kCopyParameters, false, invoke_copy};
 
 PyObject* call_op(const OpEntry& op, PyObject* self, PyObject* const* args, Py_ssize_t count,
                   PyObject* keywords) {
-  return guarded(op.name, [&] {
+  PyObject* result = guarded(op.name, [&] {
     PyObject* arguments[kMaxArguments] = {self};
     const size_t first = self ? 1 : 0;
     Ref sizes;
@@ -89,6 +90,7 @@ PyObject* call_op(const OpEntry& op, PyObject* self, PyObject* const* args, Py_s
     }
     return dispatch(op, arguments);
   });
+  return result ? result : intercepted(op.name, self, args, count, keywords);
 }
 
 PyObject* call_operator(const OpEntry& op, PyObject* left, PyObject* right) {

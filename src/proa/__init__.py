@@ -48,6 +48,7 @@ float64 = double = _dtypes.float64
 if _typing.TYPE_CHECKING:
     from proa import compat as compat
     from proa import func as func
+    from proa import fx as fx
     from proa import jit as jit
     from proa import lazy as lazy
     from proa import nn as nn
@@ -78,6 +79,7 @@ else:
     _LAZY_PACKAGES = (
         "compat",
         "func",
+        "fx",
         "jit",
         "lazy",
         "nn",

@@ -15,6 +15,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _ARGUMENT_ERRORS = (TypeError, ValueError, IndexError, RuntimeError, ArithmeticError)
 
+interceptors: list[Callable[..., Any]] = []
+"""The last one sees each call first, and may answer in its place. `proa.fx` records calls so."""
+
 
 def library_function(function: F) -> F:
     """Starts each error with the function's name, in place of that of whatever it called.
@@ -32,6 +35,8 @@ def alias(name: str, function: F) -> F:
 
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if interceptors and (answer := interceptors[-1](call, args, kwargs)) is not NotImplemented:
+            return answer
         try:
             if not kwargs:
                 return body(*args)
