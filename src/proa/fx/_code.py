@@ -54,7 +54,6 @@ def _public_names() -> dict[int, str]:
         "math.": math,
         "operator.": operator,
         "proa.nn.functional.": proa.nn.functional,
-        "proa.linalg.": proa.linalg,
         "proa.": proa,
     }
     return {

@@ -156,7 +156,7 @@ class Node:
         self._prev._next, self._next._prev = self._next, self._prev
 
     def is_impure(self) -> bool:
-        """Whether it matters even if nothing reads it: it writes to a tensor, or bounds the graph."""
+        """Whether it matters though nothing reads it: it writes, or is an end of the graph."""
         if self.op in ("placeholder", "output"):
             return True
         if self.op == "call_module":
