@@ -65,6 +65,24 @@ def alias(name: str, function: F) -> F:
     return cast(F, call)
 
 
+def make_interceptable(namespace: dict[str, Any]) -> None:
+    """Shows the calls of a package's exported Python functions to the `interceptors`."""
+    for name in namespace["__all__"]:
+        if inspect.isfunction(body := namespace[name]) and not hasattr(body, "__wrapped__"):
+            namespace[name] = _interceptable(body, name, namespace["__name__"])
+
+
+def _interceptable(body: Callable[..., Any], name: str, package: str) -> Callable[..., Any]:
+    @functools.wraps(body)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if interceptors and (answer := interceptors[-1](call, args, kwargs)) is not NotImplemented:
+            return answer
+        return body(*args, **kwargs)
+
+    call.__module__, call.__name__, call.__qualname__ = package, name, name
+    return call
+
+
 def blame(name: str, error: Exception) -> None:
     """Puts `name` at the head of the error's message."""
     if len(error.args) == 1 and isinstance(error.args[0], str):

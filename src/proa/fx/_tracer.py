@@ -99,7 +99,10 @@ class Tracer(GraphAppendingTracer):
             marks = {"keyword_only": True} if p.kind is p.KEYWORD_ONLY else {}
             given[name] = self.proxy(self.create_node("placeholder", stars + name, default, marks))
         # A variadic parameter is traced as empty, unless `concrete_args` gives it a form.
-        empty = {inspect.Parameter.VAR_POSITIONAL: (), inspect.Parameter.VAR_KEYWORD: {}}
+        empty: dict[Any, Any] = {
+            inspect.Parameter.VAR_POSITIONAL: (),
+            inspect.Parameter.VAR_KEYWORD: {},
+        }
         variadic = {name: empty[p.kind] for name, p in parameters.items() if p.kind in empty}
         for name, value in {**variadic, **concrete}.items():
             given[name] = self._fixed(given[name], value, name)

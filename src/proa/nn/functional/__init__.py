@@ -2,6 +2,7 @@
 
 from proa._generated import functional as _rules
 from proa._generated.functional import *  # noqa: F403
+from proa.functions._calls import make_interceptable as _make_interceptable
 from proa.nn.functional._activations import (
     celu,
     elu,
@@ -71,3 +72,4 @@ __all__ = [
     "tanhshrink",
 ]
 __all__ += _rules.__all__
+_make_interceptable(globals())
