@@ -25,6 +25,7 @@ from proa._generated.functions import *
 from proa._size import Size as Size
 from proa.autograd import enable_grad as enable_grad
 from proa.autograd import inference_mode as inference_mode
+from proa.autograd import is_anomaly_enabled as is_anomaly_enabled
 from proa.autograd import is_grad_enabled as is_grad_enabled
 from proa.autograd import no_grad as no_grad
 from proa.autograd import set_grad_enabled as set_grad_enabled
@@ -72,6 +73,7 @@ else:
         *("enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"),
         *("dtype", "bool", "uint8", "int8", "int16", "int32", "int64", "short", "int", "long"),
         *("float16", "bfloat16", "float32", "float64", "half", "float", "double"),
+        "is_anomaly_enabled",
         *("e", "inf", "nan", "pi"),
     ]
 

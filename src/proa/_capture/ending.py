@@ -78,6 +78,7 @@ class Ending:
             tracked = [self._outputs[position] for position in self.tracked_outputs]
             self.freed_op = state.rehearsal.freed_op(tracked, gradients.origins(state))
             self._check_escaped_leaves(tracked)
+            gradients.check_later_backward(state, [] if self.freed_op else tracked)
         recorded = state.program
         self.program = without_dead_code(
             Program(recorded.inputs, recorded.ops, self._outputs, recorded.constants, write_backs)
@@ -103,6 +104,7 @@ class Ending:
         """A view of an input, or of another result, is taken again so that it shares memory."""
         *links, root = alias.lineage()
         has_own_history = any(not x.tracked and x.read().requires_grad for x in links)
+        has_own_history |= any(x.origin in self._state.hooked for x in links)
         parameters = [x.view.values() for x in links if isinstance(x.view, BaseDescriptor)]
         if symbols_in(parameters):  # only the program knows the sizes of such a view
             return self._output(alias.read())

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import product
 from operator import or_
 
-from proa import _C, ir
+from proa import _C, _C_ops, ir
 from proa._C import Tensor
 from proa._capture.source import CaptureError
 from proa._capture.state import State
@@ -45,7 +45,16 @@ def differentiate(
     retain_graph: bool,
     create_graph: bool,
 ) -> dict[Traced, Value]:
-    """Records a `grad` op. Gives the gradient of each input, or leaf, that the outputs reach."""
+    """Records a `grad` op. Gives the gradient of each input, or leaf, that the outputs reach.
+
+    Tensors that retain their gradient are among them, if they lie on the way.
+    """
+    _check_conditions(state, outputs)
+    if state.sealed and _reached(state, outputs, state.sealed):
+        raise CaptureError.at(
+            "a backward that takes a gradient through a saved tensor's history cannot be captured;"
+            " detach the tensor first"
+        )
     computed = _computed_inputs(state, outputs)
     if inputs is None:
         if computed and create_graph:
@@ -55,7 +64,10 @@ def differentiate(
     else:
         asked = [traced.external for traced in inputs if traced.external]
         _require_unrelated(state, computed.values(), asked, state.builder.source)
-        targets = {x: x.alias.origin for x in inputs if x.alias.read()}
+        targets = {x: _target(state, x) for x in inputs}
+    if retained := {x: _target(state, x) for x in state.retained}:
+        masks = state.dependencies(list(retained.values()), list(targets.values()))
+        targets |= {x: retained[x] for x, mask in zip(retained, masks, strict=True) if mask}
     reached = _reached(state, outputs, list(targets.values()))
     targets = {traced: value for traced, value in targets.items() if value in reached}
     by = list(targets.values())
@@ -79,6 +91,27 @@ def differentiate(
         passed_on = [(x, found.pop(state.externals[id(x.tensor)])) for x in computed.values()]
         state.remainders.append(Remainder(passed_on, retain_graph, state.builder.source))
     return found
+
+
+def check_later_backward(state: State, results: Sequence[Value]) -> None:
+    """For results that will be differentiated from outside, by a program of their own."""
+    if results:
+        _check_conditions(state, results)
+        if state.retained and _reached(state, results, [_target(state, x) for x in state.retained]):
+            raise CaptureError.at(
+                "retain_grad cannot be captured where the backward pass is outside the function"
+            )
+
+
+def _check_conditions(state: State, outputs: Sequence[Value]) -> None:
+    for values, holds, error in state.conditions:
+        if not holds() and _reached(state, outputs, list(values)):
+            raise error
+
+
+def _target(state: State, traced: Traced) -> Value:
+    traced.alias.read()  # a stale view takes a new origin
+    return state.after_hooks(traced.alias.origin)
 
 
 def check_remainders(state: State) -> None:
@@ -176,9 +209,20 @@ def set_grad(state: State, traced: Traced, grad: object) -> None:
         traced.external.grad_known = traced.external.grad_assigned = True
 
 
+def _total_so_far(state: State, external: External) -> Value:
+    """An input that each run fills with the tensor's `grad`, or zeros."""
+    tensor, slot = external.tensor, state.slots.add(None)
+    state.slots.totals[slot] = lambda: (
+        _C_ops.full(tensor.shape, 0, tensor.dtype) if tensor.grad is None else tensor.grad
+    )
+    return state.new_input(external.value.type, slot, f"{external.value.name}_grad")
+
+
 def accumulate(state: State, traced: Traced, gradient: Value, create_graph: bool) -> None:
-    earlier = get_grad(state, traced)
+    earlier, external = get_grad(state, traced), traced.external
     if earlier is None:
+        if state.is_unguarded and external and not external.grad_assigned:
+            gradient = ops.add(_total_so_far(state, external), gradient)
         return set_grad(state, traced, state.new_tensor(gradient))
     alias = state.traced(earlier).alias
     total = ops.add(alias.read(), gradient)

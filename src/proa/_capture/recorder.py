@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar
 
 from proa import _C
 from proa._C import Tensor
-from proa._capture import gradients
+from proa._capture import custom, gradients, hooks
 from proa._capture.aliases import Alias, Pick, primitive_views
 from proa._capture.arguments import as_operand, converted
 from proa._capture.histories import check_targets
@@ -17,6 +17,7 @@ from proa._capture.sizes import SymInt, wrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.state import State
 from proa._capture.tensors import Traced
+from proa.autograd._hooks import Hook, RemovableHandle
 from proa.autograd._recorder import Recorder
 from proa.ir import OPS, OpInfo, Program, Size, SourceLine, Value, literal, ops, replay
 from proa.ir import descriptors as described
@@ -190,12 +191,21 @@ class ProgramRecorder:
             found = gradients.differentiate(
                 state, values, weights, targets or None, retain_graph, create_graph
             )
-            if not accumulate:
-                results = {traced: state.new_tensor(value) for traced, value in found.items()}
-                return [results.get(target) for target in targets]
-            for traced, gradient in found.items():
-                gradients.accumulate(state, traced, gradient, create_graph)
-            return ()
+        results = hooks.deliver(self, found, accumulate, create_graph)
+        return () if accumulate else [results.get(target) for target in targets]
+
+    def record_custom_gradient(
+        self,
+        name: str,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        kept: Sequence[Tensor],
+        backward: custom.Rule,
+    ) -> None:
+        custom.record_function(self, name, inputs, outputs, kept, backward)
+
+    def record_hook(self, tensor: Tensor, hook: Hook) -> RemovableHandle:
+        return hooks.record_hook(self, tensor, hook)
 
     def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
         state = self.state
@@ -218,6 +228,8 @@ class ProgramRecorder:
                     return gradients.get_grad(self.state, traced)
                 case "requires_grad":
                     return traced.alias.read().requires_grad
+                case "retains_grad":
+                    return hooks.retains_grad(self.state, traced)
                 case "is_leaf":
                     return gradients.is_leaf(traced)
                 case "grad_fn":
@@ -235,6 +247,8 @@ class ProgramRecorder:
             traced = self.state.traced(tensor)
             if name == "grad":
                 gradients.set_grad(self.state, traced, value)
+            elif name == "retains_grad":
+                hooks.retain_grad(self.state, traced)
             elif name == "requires_grad":
                 gradients.set_requires_grad(self.state, traced, bool(value))
             else:

@@ -33,7 +33,9 @@ class Replay:
         self.program = DifferentiableProgram(program, backends, name, positions)
         self._template: list[Any] = list(slots.tensors)
         self._grads = list(slots.grads.items())
-        self._numbers = [(slot, read) for slot in slots.numbers if (read := slots.finder(slot))]
+        self._numbers = [
+            (slot, read) for slot in (*slots.numbers, *slots.totals) if (read := slots.finder(slot))
+        ]
         self._input_slots = [state.input_slots[value] for value in recorded.inputs]
         self._unrelated = list(state.unrelated.items())
         # A run keeps one table of tensors: the slots, then the outputs, then the views.
@@ -57,8 +59,9 @@ class Replay:
         ]
         self._returned = list(map(at, ending.returned))
         written = {external.slot for external in externals if external.written}
-        # Which slots are written: only an overlap with one of those changes the program.
-        self.written = bytes(slot in written for slot in range(len(slots.tensors)))
+        hooked = {external.slot for external in externals if external.hooks_matter}
+        # For `signature`: only an overlap with a written slot changes the program, and so on.
+        self.written = bytes((x in written) | (x in hooked) << 1 for x in range(len(slots.tensors)))
         self._node = None
         if ending.tracked_outputs:
             self._node = Node(self.program, ending.tracked_outputs, ending.freed_op)

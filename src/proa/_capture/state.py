@@ -66,6 +66,15 @@ class State:
         # Of each integer tensor that was used as a size, or as a bound in a dim of some size.
         self.sizes: dict[Value | tuple[Value, ir.Size], ir.Size] = {}
         self.junctions: dict[Value, Junction] = {}  # by each result of a `cond` or `while`
+        self.sealed: list[Value] = []  # inputs whose histories no gradient in here can follow
+        self.hooked: dict[Value, Value] = {}  # a value: the one whose gradient its hook gives
+        self.retained: list[Traced] = []
+        # What must still hold when a gradient reaches these values, and the error otherwise.
+        self.conditions: list[tuple[Sequence[Value], Callable[[], bool], CaptureError]] = []
+        # Gives what to call in place of a function of the user's, so that its reads are guarded.
+        self.guarded: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
+        # Set where no guard stands before a run: a tensor's `grad` and hooks may be anything then.
+        self.is_unguarded = False
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()
@@ -94,6 +103,17 @@ class State:
         """As `Rehearsal.dependencies`, which is most of the work of recording nested gradients."""
         with self.unwatched(), collector_paused():
             return self.rehearsal.dependencies(values, origins)
+
+    def after_hooks(self, value: Value) -> Value:
+        """The value whose gradient is that of `value` once its hooks have run."""
+        while value in self.hooked:
+            value = self.hooked[value]
+        return value
+
+    def require_until_backward(
+        self, values: Sequence[Value], holds: Callable[[], bool], cause: str
+    ) -> None:
+        self.conditions.append((values, holds, CaptureError.at(cause, self.builder.source)))
 
     def check_not_refused(self) -> None:
         """Code that caught a `CaptureError` went on along a path that eager mode would not take."""

@@ -60,6 +60,7 @@ class External:
     written_with_history: bool = False
     grad_known: bool = False
     grad_assigned: bool = False
+    hooks_matter: bool = False  # the program runs them, and so holds only while they stay the same
 
 
 @dataclass
@@ -79,6 +80,7 @@ class Slots:
     captured: dict[int, int] = field(default_factory=dict)  # a tensor's id: its slot
     grads: dict[int, int] = field(default_factory=dict)  # slot: the slot whose `grad` it is
     numbers: dict[int, Callable[[], Any]] = field(default_factory=dict)
+    totals: dict[int, Callable[[], Tensor]] = field(default_factory=dict)  # a `grad`, or zeros
 
     def add(self, tensor: Tensor | None) -> int:
         self.tensors.append(tensor)
@@ -93,6 +95,8 @@ class Slots:
         """None for a slot that depends on the arguments."""
         if read := self.numbers.get(slot):
             return lambda: _C_ops.full((), read(), float64)
+        if slot in self.totals:
+            return self.totals[slot]
         if slot in self.grads:
             owner = self.finder(self.grads[slot])
             return owner and (lambda: owner().grad)

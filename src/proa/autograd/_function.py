@@ -152,8 +152,10 @@ class _Call:
         name = self._class.__name__
         if recorder:
             kept = [*saved, *(x for x in vars(ctx).values() if isinstance(x, Tensor))]
-            backward = functools.partial(self._pull_back, self._unpacked(saved)[0])
-            recorder.record_custom_gradient(name, inputs, outputs, kept, backward)
+            unpacked, _ = self._unpacked(saved)
+            recorder.record_custom_gradient(
+                name, inputs, outputs, kept, lambda grads: self._pull_back(unpacked, grads)
+            )
         else:
             node = _C.attach_node(name, self, inputs, (), outputs)
         for i in dirty.values():

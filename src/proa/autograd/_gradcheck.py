@@ -116,7 +116,7 @@ _Jacobian = dict[tuple[int, int], "Array"]  # by the positions of the output and
 
 class _Check:
     def __init__(self, func: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self._call = lambda: as_list(func(*arguments))
+        self._call: Callable[[], list[Any]] = lambda: as_list(func(*arguments))
         self._inputs = {i: x for i, x in enumerate(arguments) if _is_tracked(x)}
         if not self._inputs:
             raise ValueError("gradcheck: none of the inputs requires grad")

@@ -53,6 +53,15 @@ class Hooks:
         numbers = tuple(itertools.chain(self.on_accumulation, *self.on_gradient.values()))
         return hash(numbers) % 2**61 + 1 if numbers else 0
 
+    def mapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Hooks:
+        def wrapped(table: dict[int, Any]) -> dict[int, Any]:
+            return {number: wrap(hook) for number, hook in table.items()}
+
+        hooks = Hooks()
+        hooks.on_gradient = {output: wrapped(x) for output, x in self.on_gradient.items()}
+        hooks.on_accumulation = wrapped(self.on_accumulation)
+        return hooks
+
     def run(self, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
         return [grad if grad is None else self.passed(grad, i) for i, grad in enumerate(grads)]
 

@@ -20,7 +20,7 @@ MISSING: Any = object()
 _FILES = {
     "torch": "functional random",
     "torch.amp": "autocast_mode grad_scaler",
-    "torch.autograd": "anomaly_mode function grad_mode gradcheck variable",
+    "torch.autograd": "anomaly_mode function grad_mode variable",
     "torch.fx": "graph graph_module interpreter node proxy subgraph_rewriter",
     "torch.nn": "modules parameter",
     "torch.nn.modules": "activation batchnorm container conv dropout flatten instancenorm linear "

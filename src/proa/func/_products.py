@@ -81,7 +81,7 @@ def _again(tape: Tape, record: Callable[[], Tape]) -> Tape:
     ops = recorder.state.program.ops if isinstance(recorder, ProgramRecorder) else []
     start = len(ops)
     own = record()
-    differs = any(OPS[op.type].kind == "random" for op in ops[start:])
+    differs = any(op.type in OPS and OPS[op.type].kind == "random" for op in ops[start:])
     with paused():
         if not differs and not _C.recorder_for(tape.outputs):
             differs = not all(map(_same_values, tape.outputs, record().outputs))

@@ -16,6 +16,7 @@ from proa.ir._control import (
     stack_dtype,
     stack_sum,
 )
+from proa.ir._custom import Backward, CustomGradientDescriptor
 from proa.ir._descriptor import BaseDescriptor, CallDescriptor, GradDescriptor, exact_key
 from proa.ir._formula import contiguous_strides
 from proa.ir._generated import descriptors, ops
@@ -46,10 +47,12 @@ __all__ = [
     "PRIMITIVES",
     "RUNTIME_OPS",
     "STACK_OPS",
+    "Backward",
     "BaseDescriptor",
     "Block",
     "Builder",
     "CallDescriptor",
+    "CustomGradientDescriptor",
     "GradDescriptor",
     "Number",
     "OpDesc",

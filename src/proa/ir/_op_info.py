@@ -117,6 +117,8 @@ def register(info: OpInfo) -> None:
 
 def gradient_inputs(op: OpDesc) -> list[int]:
     """The positions of the inputs that a gradient of `op`'s outputs reaches."""
+    if op.type == "custom_gradient":
+        return list(op.descriptor.source_positions)
     info = OPS.get(op.type)
     return [
         position

@@ -91,6 +91,8 @@ def _verify_op(op: OpDesc) -> None:
     elif op.type == "size_from":
         _check_types(op.operands, [TensorType((), int64)], "input")
         _check_types(op.outputs, [TensorType((fresh_symbol(), 0), bool_)], "output")
+    elif op.type == "custom_gradient":
+        _check_types(op.outputs, [x.type for x in op.operands[: op.descriptor.results]], "output")
     elif op.type in OPS:
         _check_types(op.outputs, _inferred_types(op), "output")
     else:

@@ -35,6 +35,12 @@ class Capture:
         """Runs `function` once, on symbolic tensors. `structure` is that of (args, kwargs)."""
         recorder, watcher = ProgramRecorder(Program()), Watcher()
         recorder.state.unwatched = watcher.paused
+
+        def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
+            watcher.reachable.add(hook, "a hook", None)
+            return hook
+
+        recorder.state.guarded = guarded
         try:
             with _debug.timed(f"captured {name}"):
                 result = _trace(function, tensors, structure, recorder, watcher)

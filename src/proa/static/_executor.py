@@ -79,8 +79,9 @@ def _check_settings(program: Program) -> None:
     for read, value, where in program._recorder.settings:
         if not same(read(), value):
             raise RuntimeError(
-                f"run: an optimizer's parameters, state or switches were replaced since they were"
-                f" recorded at {where}; load its state first, or build the program again"
+                f"run: an optimizer's parameters, state or switches, or a tensor's hooks, were"
+                f" replaced since they were recorded at {where}; set them first, or build the"
+                " program again"
             )
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from proa import ir
 from proa.ir import OPS, OpDesc, OpInfo, Program, Size, Value, ops
 from proa.transforms._batched_control import BatchedControl
+from proa.transforms._custom import batched_custom_gradient
 from proa.transforms._fitting import reshaped
 from proa.transforms._rewriter import program_pass
 
@@ -35,6 +37,10 @@ class _Batcher(BatchedControl):
             self.replacements[one] = self.new.inputs[position]
 
     def rewrite(self, op: OpDesc, inputs: _Inputs) -> Sequence[Value]:
+        if op.type == "custom_gradient":
+            operands = list(map(self.replacement, op.operands))
+            batched = partial(batch, size=self.size, fresh_draws=False)
+            return batched_custom_gradient(op, operands, self.size, batched)
         if op.type not in OPS:
             return self.rewrite_control(op)
         info = OPS[op.type]

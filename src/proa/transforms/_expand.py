@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from proa.ir import CONTROL_FLOW, Block, OpDesc, Program, Value
+from proa.transforms._custom import without_custom_gradients
 from proa.transforms._fitting import broadcast_to, distinct
 from proa.transforms._forward import forward_where_cheaper
 from proa.transforms._reverse import GradInputs, reverse_gradients
@@ -14,14 +15,19 @@ from proa.transforms._tape import Tape
 
 
 @program_pass
-def expand_gradients(program: Program, for_batching: bool = False) -> Program:
-    """The same program without `grad` and `call` ops. It can be differentiated again.
+def expand_gradients(
+    program: Program, for_batching: bool = False, keep_custom: bool = False
+) -> Program:
+    """The same program without `grad` and `call` ops.
 
+    It can be differentiated again only if it keeps its custom gradients, as it does for batching.
     Stacks cannot be batched. So `for_batching`, the gradient of control flow stays a `call`.
     """
     program = without_dead_code(_Inliner(without_dead_code(program)).run())
     program = forward_where_cheaper(program)
     program = without_dead_code(_ReverseExpander(program, for_batching).run())
+    if not (keep_custom or for_batching):
+        program = without_custom_gradients(program)
     if any(op.type in CONTROL_FLOW for op in program.ops):
         # Copying drops the outputs that nothing reads, such as a history that no formula needs.
         program = without_dead_code(Rewriter(program).run())

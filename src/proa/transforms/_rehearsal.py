@@ -36,6 +36,10 @@ class Rehearsal:
             masks.update((output, masks.get(output, 0) | reached) for output in op.outputs)
         return [masks.get(value, 0) for value in self._copy(values)]
 
+    def has_met(self, value: Value) -> bool:
+        """Whether the copy has `value`, whose history may then no longer be changed."""
+        return value in self._copies
+
     def free(self, values: Sequence[Value], targets: Sequence[Value]) -> None:
         """Notes a backward pass that does not retain its graph."""
         self.freed.update(self._path(values, targets))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
 from proa.transforms._control_gradients import ByPosition, control_gradients, deferred_gradients
+from proa.transforms._custom import HookedValues, custom_gradients
 from proa.transforms._fitting import added, as_tensor, broadcast_to, summed_to
 from proa.transforms._tape import Tape
 
@@ -74,14 +75,15 @@ def pull_back(
     for value, cotangent in seeds:
         if value in active:
             accumulate(value, cotangent)
-    asked_at = builder.source
+    asked_at, hooked = builder.source, HookedValues()
     for op in reversed(path):
         if gradients.keys().isdisjoint(op.outputs):
             continue
         builder.source = op.source or asked_at
         wanted = {i: x for i in gradient_inputs(op) if (x := op.inputs[i]) and x in active}
         given = {i: gradients[out] for i, out in enumerate(op.outputs) if out in gradients}
-        for position, gradient in _op_gradients(op, given, list(wanted), defers).items():
+        found = _op_gradients(hooked.as_seen(op), given, list(wanted), defers)
+        for position, gradient in found.items():
             if position in wanted:
                 accumulate(wanted[position], gradient)
     builder.source = asked_at
@@ -94,6 +96,8 @@ def _op_gradients(op: OpDesc, given: ByPosition, wanted: list[int], defers: bool
         assert node is not None
         upstream = [given.get(i) or ops.zeros(*out.type) for i, out in enumerate(op.outputs)]
         return dict(zip(wanted, node.gradients(op, upstream, wanted), strict=True))
+    if op.type == "custom_gradient":
+        return custom_gradients(op, given)
     if defers and op.blocks:
         return deferred_gradients(op, given, wanted)
     return control_gradients(op, given, wanted, _gradients_in_block)

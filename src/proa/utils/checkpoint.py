@@ -55,7 +55,7 @@ def checkpoint_sequential(
     *,
     preserve_rng_state: bool = True,
 ) -> Any:
-    """Applies `functions` in turn, as `segments` runs of which all but the last are checkpointed."""
+    """Applies `functions` in turn, in `segments` parts. All but the last are checkpointed."""
     steps = list(functions)
     if not 1 <= segments <= len(steps):
         raise ValueError(

@@ -56,6 +56,8 @@ def forward_where_cheaper(program: Program) -> Program:
     columns = {t: _columns(t, _SURELY_COLUMNS) for listed in targets.values() for t in listed}
     reasons = dict.fromkeys(grads, "forced") if forced == "reverse" else _unfit_targets(targets)
     reasons |= _past_control_flow(program, grads)
+    if custom := {op for op in program.ops if op.type == "custom_gradient"}:
+        reasons |= _coming_through(custom, grads, "a Function or a hook")
     result = program
     while chosen := dict.fromkeys(op for op in grads if op not in reasons):
         if len(chosen) == 1 and not forced:
@@ -111,10 +113,14 @@ def _past_control_flow(program: Program, grads: list[OpDesc]) -> dict[OpDesc, st
         return {}
     if any(op.type == "grad" for each in control for block in each.blocks for op in block.walk()):
         return dict.fromkeys(grads, "a gradient is also taken inside control flow")
+    return _coming_through(control, grads, "control flow")
+
+
+def _coming_through(opaque: set[OpDesc], grads: list[OpDesc], what: str) -> dict[OpDesc, str]:
     return {
-        op: "its values come through control flow"
+        op: f"its values come through {what}"
         for op in grads
-        if control & ancestors(GradInputs.of(op).values, differentiably=True)
+        if opaque & ancestors(GradInputs.of(op).values, differentiably=True)
     }
 
 

@@ -102,7 +102,7 @@ class Lifter(Rewriter):
             return outputs
         self._after_points.update(outputs)
         op = self.new.ops[-1]
-        if op.type in ir.RUNTIME_OPS:
+        if op.type in ir.RUNTIME_OPS or op.type == "custom_gradient":
             return outputs
         is_varying = self._is_tracking and bool(self.rows.varying(op))
         is_derivative = op.type == "partial" or any(
