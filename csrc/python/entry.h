@@ -8,7 +8,7 @@
 
 namespace proa {
 
-inline constexpr size_t kMaxArguments = 12;
+inline constexpr size_t kMaxArguments = 20;
 
 struct Parameter {
   const char* name;

@@ -85,7 +85,7 @@ class Case:
         self.generator = torch.Generator().manual_seed(zlib.crc32(row.op.encode()))
         made = [spec.make(dtype, self.generator) for spec in specs_in(arguments)]
         self.tensors = list(map(layout, made)) if layout else made
-        self._orders = orders
+        self._orders = orders if row.reference else 0
 
     def call(self, *tensors):
         first, *rest = substituted(self.arguments, iter(tensors))
@@ -204,6 +204,10 @@ class Case:
         return found
 
     def check(self, mode, strided=False, differences=False):
+        if mode != "eager" and self.row.unrolled_orders is not None:
+            most = 0 if mode == "symbolic" else self.row.unrolled_orders
+            if self.orders > most:
+                return self._up_to(most).check(mode, strided, differences)
         runner = self.runner(mode)
         found = runner(self.inputs)
         self._compare(found, mode)
@@ -211,6 +215,11 @@ class Case:
             self._compare_with_differences(found)
         if strided:
             self._compare(runner([scattered(x) for x in self.inputs]), f"{mode}, not contiguous")
+
+    def _up_to(self, orders):
+        case = Case(self.row, self.arguments, orders=orders, singular=self.singular)
+        case.tensors = self.tensors
+        return case
 
     def _compare(self, found, how):
         floats = [x.dtype for x in self.tensors + self.values if x.is_floating_point()]

@@ -107,6 +107,9 @@ class Row:
     singular_orders: int = 3
     # False where the gradient is by definition not the slope of the values.
     differences: bool = True
+    # Set where the composite loops over a size. Programs of it are large and need that size, so
+    # they stop at this order, and at the values if sizes are symbolic. Eager takes every order.
+    unrolled_orders: int | None = None
 
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)

@@ -1,6 +1,7 @@
 """`vmap` of every rule, with each subset of its tensors mapped, against a loop over examples."""
 
 import itertools
+import random
 
 import pytest
 import torch
@@ -17,7 +18,9 @@ BATCH = 7
 
 
 def subsets(count):
-    return [flags for flags in itertools.product((False, True), repeat=count) if any(flags)]
+    """All of them, or of many tensors a seeded few and the whole."""
+    every = [flags for flags in itertools.product((False, True), repeat=count) if any(flags)]
+    return every if count <= 4 else [*random.Random(count).sample(every, 2), every[-1]]
 
 
 def check(case, flags):

@@ -99,3 +99,17 @@
       return grad * (gate + gate * (1 - gate) * input * slope)
   backward_fast: gelu_tanh_grad
   forms: []
+
+- op: log_loss
+  doc: The cross entropy of two probabilities. Its logarithms stop at -100, and its slope at 1e12.
+  args: (Tensor input, Tensor target)
+  kind: elementwise
+  infer: |
+    check(not input.weak and not target.weak, "input and target must be tensors", DTypeError)
+    check_float("input", input.dtype)
+    check_same_dtype("target", target, input)
+  composite: (target - 1) * maximum(log1p(-input), -100) - target * maximum(log(input), -100)
+  backward:
+    input: grad * (input - target) / clamp_min((1 - input) * input, 1e-12)
+    target: grad * (clamp_min(log1p(-input), -100) - clamp_min(log(input), -100))
+  forms: []
