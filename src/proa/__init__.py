@@ -54,6 +54,7 @@ if _typing.TYPE_CHECKING:
     from proa import lazy as lazy
     from proa import nn as nn
     from proa import optim as optim
+    from proa import quasirandom as quasirandom
     from proa import runtime as runtime
     from proa import serialization as serialization
     from proa import static as static
@@ -86,6 +87,7 @@ else:
         "lazy",
         "nn",
         "optim",
+        "quasirandom",
         "runtime",
         "serialization",
         "static",
