@@ -82,3 +82,13 @@ def test_trunc_normal_has_the_exact_distribution(low, high):
 def test_trunc_normal_refuses_an_empty_distribution(arguments):
     with pytest.raises(ValueError, match="trunc_normal_: needs"):
         init.trunc_normal_(proa.empty(3), **arguments)
+
+
+@pytest.mark.parametrize(("shape", "groups"), [((4, 3, 3), 1), ((6, 2, 2, 3), 2)])
+def test_dirac_equals_pytorchs(shape, groups):
+    expected = torch.nn.init.dirac_(torch.ones(shape), groups)
+    assert init.dirac_(proa.ones(shape), groups).tolist() == expected.tolist()
+
+
+def test_sparse_zeroes_a_share_of_each_column():
+    assert (init.sparse_(proa.ones(10, 3), 0.25) == 0).sum(0).tolist() == [3, 3, 3]

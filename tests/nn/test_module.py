@@ -222,3 +222,11 @@ def test_a_compiled_call_sees_members_and_settings_change():
     ):
         change()
         assert compiled(x).tolist() == pytest.approx(forward(x).tolist())
+
+
+def test_a_parameter_dict_is_in_pytorchs_order():
+    values = nn.ParameterDict({"b": proa.ones(1), "a": proa.zeros(2)})
+    values.setdefault("c", proa.ones(3))
+    assert [name for name, _ in values.named_parameters()] == list(values.copy()) == ["a", "b", "c"]
+    assert isinstance(values.pop("a"), nn.Parameter)
+    assert values.get("a") is None

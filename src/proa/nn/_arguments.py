@@ -6,6 +6,10 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from proa import _C_ops as ops
+from proa._C import Tensor
+from proa.rules.dtypes import int64
+
 IntPerAxis = int | Sequence[int]
 
 
@@ -59,9 +63,35 @@ def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduct
     return reduction
 
 
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def forbid(faulty: Tensor, message: str) -> None:
+    """Raises if any element is true. A kernel's index check does it, so that no value is read."""
+    try:
+        ops.gather(ops.full((), 0, int64), 0, ops.cast(faulty.any(), int64))
+    except IndexError:
+        raise ValueError(message) from None
+
+
 def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Symbolic sizes pass: the ops check those once they are known."""
     return len(first) != len(second) or any(
         isinstance(a, int) and isinstance(b, int) and a != b
         for a, b in zip(first, second, strict=True)
     )
+
+
+def one_for_each(name: str, value: Any, count: int = 2) -> tuple[Any, ...]:
+    """A number for each of `count` dimensions. Symbolic sizes and floats pass."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, Iterable):
+        return (value,) * count
+    items = tuple(item.item() if hasattr(item, "item") else item for item in value)
+    if len(items) != count:
+        raise ValueError(f"{name} must be one number or {count}, but is {items}")
+    return items

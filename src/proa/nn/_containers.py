@@ -13,13 +13,28 @@ from proa.nn._parameter import Parameter
 T = TypeVar("T")
 
 
-class _List(Module, Generic[T]):
-    """Behaves as a list of the members that have one role."""
-
+class _Holder(Module, Generic[T]):
     _role: ClassVar[Role] = "module"
 
     def _put(self, name: str, item: T) -> None:
         self._register(name, item, self._role)
+
+
+class _OfParameters(_Holder[Tensor]):
+    _role = "parameter"
+
+    def _put(self, name: str, item: Tensor) -> None:
+        super()._put(name, item if isinstance(item, Parameter) else Parameter(item))
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"({name}): {item.dtype} of shape {tuple(item.shape)}"
+            for name, item in self._own(self._role).items()
+        )
+
+
+class _List(_Holder[T]):
+    """Behaves as a list of the members that have one role."""
 
     def _name_at(self, index: SupportsIndex) -> str:
         names = list(self._own(self._role))
@@ -122,46 +137,31 @@ class ModuleList(_List[Module]):
         return ModuleList(named.values())
 
 
-class ParameterList(_List[Tensor]):
+class ParameterList(_OfParameters, _List[Tensor]):
     """A list of parameters. A plain tensor that is put in becomes one."""
-
-    _role = "parameter"
 
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
         self.extend(() if values is None else values)
 
-    def _put(self, name: str, item: Tensor) -> None:
-        super()._put(name, item if isinstance(item, Parameter) else Parameter(item))
-
     def _slice(self, named: dict[str, Tensor]) -> ParameterList:
         return ParameterList(named.values())
 
-    def extra_repr(self) -> str:
-        return "\n".join(
-            f"({number}): {item.dtype} of shape {tuple(item.shape)}"
-            for number, item in enumerate(self)
-        )
+
+_Named = Mapping[str, T] | Iterable[tuple[str, T]]
 
 
-_Named = Mapping[str, Module] | Iterable[tuple[str, Module]]
+class _Dict(_Holder[T]):
+    """Behaves as a dict of the members that have one role."""
 
-
-class ModuleDict(Module):
-    """A dict whose modules count as children."""
-
-    def __init__(self, modules: _Named | ModuleDict | None = None) -> None:
-        super().__init__()
-        self.update(() if modules is None else modules)
-
-    def __getitem__(self, key: str) -> Module:
+    def __getitem__(self, key: str) -> T:
         if key not in self:
             raise KeyError(key)
-        module: Module = self._members[key][1]
-        return module
+        item: T = self._members[key][1]
+        return item
 
-    def __setitem__(self, key: str, module: Module) -> None:
-        self.add_module(key, module)
+    def __setitem__(self, key: str, item: T) -> None:
+        self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
@@ -173,26 +173,57 @@ class ModuleDict(Module):
         return iter(self.keys())
 
     def __contains__(self, key: str) -> bool:
-        return self._role_of(key) == "module"
+        return self._role_of(key) == self._role
 
     def keys(self) -> KeysView[str]:
-        return self._own("module").keys()
+        return self._own(self._role).keys()
 
-    def values(self) -> ValuesView[Module]:
-        return self._own("module").values()
+    def values(self) -> ValuesView[T]:
+        return self._own(self._role).values()
 
-    def items(self) -> ItemsView[str, Module]:
-        return self._own("module").items()
+    def items(self) -> ItemsView[str, T]:
+        return self._own(self._role).items()
 
-    def update(self, modules: _Named | ModuleDict) -> None:
-        for key, module in dict(modules).items():
-            self[key] = module
+    def update(self, items: _Named[T] | Self) -> None:
+        for key, item in dict(items).items():
+            self[key] = item
 
-    def pop(self, key: str) -> Module:
-        module = self[key]
+    def pop(self, key: str) -> T:
+        item = self[key]
         delattr(self, key)
-        return module
+        return item
 
     def clear(self) -> None:
         for key in self:
             delattr(self, key)
+
+
+class ModuleDict(_Dict[Module]):
+    """A dict whose modules count as children."""
+
+    def __init__(self, modules: _Named[Module] | Self | None = None) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+
+class ParameterDict(_OfParameters, _Dict[Tensor]):
+    """A dict of parameters. A plain tensor that is put in becomes one."""
+
+    def __init__(self, parameters: _Named[Tensor] | Self | None = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)
+
+    def update(self, items: _Named[Tensor] | Self) -> None:
+        # As in PyTorch, whose optimizer states go by position, a plain dict is sorted.
+        super().update(sorted(items.items()) if type(items) is dict else items)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self._own(self._role).get(key, default)
+
+    def setdefault(self, key: str, default: Tensor) -> Tensor:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(self)

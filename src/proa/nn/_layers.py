@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 from proa._C import Tensor
-from proa._errors import ShapeError
 from proa.functions import empty
 from proa.nn import functional as F
 from proa.nn import init
-from proa.nn._arguments import padding_row, refuse
 from proa.nn._module import Module
 from proa.nn._parameter import Parameter
 from proa.rules.dtypes import DType
@@ -101,59 +99,3 @@ class LayerNorm(Module):
     def extra_repr(self) -> str:
         affine = f"elementwise_affine={self.elementwise_affine}, bias={self.bias is not None}"
         return f"{self.normalized_shape}, eps={self.eps}, {affine}"
-
-
-class Embedding(Module):
-    """A table of vectors, from indices (...) to (..., embedding_dim).
-
-    Row `padding_idx` starts as zeros and is not trained.
-    """
-
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        max_norm: float | None = None,
-        norm_type: float = 2.0,
-        scale_grad_by_freq: bool = False,
-        sparse: bool = False,
-        *,
-        device: Any = None,
-        dtype: DType | None = None,
-    ) -> None:
-        super().__init__()
-        refuse(
-            "Embedding",
-            max_norm=max_norm is not None,
-            scale_grad_by_freq=scale_grad_by_freq,
-            sparse=sparse,
-        )
-        self.num_embeddings = num_embeddings
-        self.embedding_dim = embedding_dim
-        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
-        self.weight = new_parameter((num_embeddings, embedding_dim), device, dtype)
-        self.reset_parameters()
-
-    @classmethod
-    def from_pretrained(
-        cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None
-    ) -> Self:
-        """A layer on the memory of `embeddings`."""
-        if embeddings.ndim != 2:
-            raise ShapeError(f"Embedding: expected a matrix, not shape {tuple(embeddings.shape)}")
-        layer = cls(embeddings.shape[0], embeddings.shape[1], padding_idx)
-        layer.weight = Parameter(embeddings, requires_grad=not freeze)
-        return layer
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
-
-    def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

@@ -8,19 +8,21 @@ from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa._exchange import from_numpy
 from proa.autograd import no_grad
-from proa.functions import Generator, eye, randn
+from proa.functions import Generator, eye, randn, randperm
 from proa.nn._truncated_normal import truncated_normal
 from proa.rules.dtypes import float64
 
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -107,6 +109,32 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ShapeError(f"eye_: expected a matrix, but the shape is {tuple(tensor.shape)}")
     return tensor.copy_(eye(tensor.shape[0], tensor.shape[1]))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """A convolution's weight that passes on as many of its input's channels as fit."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or tensor.shape[0] % groups:
+        raise ShapeError(
+            f"dirac_: {tuple(tensor.shape)} is not the weight of a convolution in {groups} groups"
+        )
+    outputs, inputs, *window = tensor.shape
+    centres = tensor.zero_()[(..., *(size // 2 for size in window))]
+    centres.copy_(eye(outputs // groups, inputs).repeat(groups, 1))
+    return tensor
+
+
+@no_grad()
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Normal, but with the share `sparsity` of each column set to 0 (Martens, 2010)."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_: expected a matrix, but the shape is {tuple(tensor.shape)}")
+    rows = tensor.shape[0]
+    for column in tensor.normal_(0, std, generator=generator).T:
+        column.masked_fill_(randperm(rows, generator=generator) < math.ceil(sparsity * rows), 0)
+    return tensor
 
 
 def xavier_uniform_(

@@ -1,38 +1,12 @@
-"""Losses. `reduction` is "mean", "sum" or "none"; `size_average` and `reduce` are its old names."""
+"""Losses over classes."""
 
 from __future__ import annotations
-
-import warnings
 
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
-from proa.nn._arguments import check_fraction, reduction_of, shapes_differ
+from proa.nn._arguments import check_fraction, reduced, reduction_of, shapes_differ
 from proa.rules.dtypes import compute_dtype, int64, uint8
-
-
-def mse_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The squared differences."""
-    reduction = reduction_of("mse_loss", size_average, reduce, reduction)
-    return _reduced(ops.square(_difference("mse_loss", input, target)), reduction)
-
-
-def l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The absolute differences."""
-    reduction = reduction_of("l1_loss", size_average, reduce, reduction)
-    return _reduced(ops.abs(_difference("l1_loss", input, target)), reduction)
 
 
 def nll_loss(
@@ -86,24 +60,7 @@ def cross_entropy(
         raise ValueError(f"{op}: ignore_index {ignore_index} cannot apply to probabilities")
     if label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / input.shape[dim]
-    return _reduced(-(_weighted(logs, weight) * target).sum(dim), reduction)
-
-
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
-    if reduction == "none":
-        return losses
-    return losses.mean() if reduction == "mean" else losses.sum()
-
-
-def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
-    difference = input - target
-    if shapes_differ(input.shape, target.shape):
-        warnings.warn(
-            f"{op}: input {tuple(input.shape)} and target {tuple(target.shape)} differ in shape "
-            f"and are broadcast to {tuple(difference.shape)}, which is rarely what is meant",
-            stacklevel=3,
-        )
-    return difference
+    return reduced(-(_weighted(logs, weight) * target).sum(dim), reduction)
 
 
 def _class_dim(scores: Tensor) -> int:
@@ -170,7 +127,7 @@ def _class_loss(
         losses = (1 - smoothing) * losses - smoothing * _weighted(logs, weight).mean(dim)
     losses = ops.where(counted, losses, 0)
     if reduction != "mean":
-        return _reduced(losses, reduction)
+        return reduced(losses, reduction)
     # Both totals may be beyond the range of a 16-bit float.
     wide = compute_dtype(logs.dtype)
     return (losses.sum(dtype=wide) / shares.sum(dtype=wide)).to(logs.dtype)
