@@ -8,6 +8,7 @@
 #include "kernels/blas.h"
 #include "kernels/fold.h"
 #include "kernels/narrow_gemm.h"
+#include "kernels/panels/packed_gemm.h"
 #include "kernels/staging.h"
 
 namespace proa::kernels {
@@ -43,6 +44,31 @@ void plain_gemm(const Gemm<T> g) {
       for (int64_t j = 0; j < g.n; ++j) row[j] += factor * g.b(p, j);
     }
   }
+}
+
+// For so few rows, transposing b would be more work than the product.
+template <class T>
+bool suits_dot_products(const Gemm<T>& g) {
+  return g.m > 1 && g.m <= 3 && g.n > 8 && g.k >= 64 && g.a.column_step == 1 && g.b.row_step == 1;
+}
+
+template <class T>
+void multiply_row_by_row(const Gemm<T>& g) {
+  const int64_t cached_columns = ceil_div(16 * 1024, g.k * kSplitUnit) * kSplitUnit;
+  for (int64_t first = 0; first < g.n; first += cached_columns) {
+    const Gemm<T> part = g.columns(first, std::min(cached_columns, g.n - first));
+    for (int64_t i = 0; i < g.m; ++i) gemm(part.rows(i, 1));
+  }
+}
+
+// Panels are packed from b alone, and results are stored once. That wins where the sums are short,
+// or where b has to be transposed anyway and there is little else to do.
+template <class T>
+bool suits_panels(const Gemm<T>& g) {
+  if (g.m < 2 || g.n < 64 || g.cost() < 65536) return false;
+  if (g.b.column_step != 1) return g.m <= 32 || g.k <= 160 || g.n <= 160;
+  return g.m >= 96 && g.n >= 128 && g.k > 32 &&
+         (g.k <= 160 || (g.n <= 160 && g.a.column_step == 1));
 }
 
 // BLAS first copies both operands into panels, which pays only where each is used many times.
@@ -97,6 +123,10 @@ void gemm(const Gemm<T>& g) {
     preloaded(g);
   } else if constexpr (std::is_integral_v<T>) {
     plain_gemm(preloaded(g));
+  } else if (suits_dot_products(g)) {
+    multiply_row_by_row(g);
+  } else if (suits_panels(g)) {
+    panel_gemm(g.addend.data && g.addend.column_step != 1 ? preloaded(g) : g);
   } else if (suits_blas(g)) {
     blas_gemm(g.addend.data ? preloaded(g) : g);
   } else if (g.addend.data && g.addend.column_step != 1) {

@@ -1,6 +1,7 @@
 #include "kernels/layer.h"
 
 #include "kernels/convolution/forward.h"
+#include "kernels/convolution/pointwise.h"
 #include "kernels/convolution/weights.h"
 #include "kernels/panels/packed_gemm.h"
 
@@ -47,11 +48,12 @@ template <class T>
 class ConvolutionLayer : public Layer {
  public:
   explicit ConvolutionLayer(const Geometry& geometry)
-      : geometry_(geometry), plan_(plan_for(best_method(geometry, true))) {
-    if (packed_size() == 0) plan_ = plan_for(best_method(geometry, false));
+      : geometry_(geometry), plan_(plan_for(Pass::PackedForward)) {
+    if (packed_size() == 0) plan_ = plan_for(Pass::Forward);
   }
 
   int64_t packed_size() const override {
+    if (is_pointwise(geometry_)) return 0;
     const int64_t size = plan_.panels * plan_.panel_size;
     return plan_.method == Method::Winograd && size * sizeof(T) > kMostTransformedBytes ? 0 : size;
   }
@@ -79,7 +81,9 @@ class ConvolutionLayer : public Layer {
   }
 
  private:
-  Plan plan_for(Method method) const { return {geometry_, method, Plan::Pass::Forward, sizeof(T)}; }
+  Plan plan_for(Pass pass) const {
+    return {geometry_, best_method(geometry_, pass, sizeof(T)), pass, sizeof(T)};
+  }
 
   Geometry geometry_;
   Plan plan_;

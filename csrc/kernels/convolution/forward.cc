@@ -4,6 +4,7 @@
 
 #include "core/pool.h"
 #include "kernels/convolution/patches.h"
+#include "kernels/convolution/pointwise.h"
 #include "kernels/convolution/weights.h"
 #include "kernels/panels/product.h"
 
@@ -14,7 +15,7 @@ namespace {
 // channels to be worth that.
 constexpr int64_t kSlabBytes = 2 << 20, kFewestSlabChannels = 128;
 
-// One task's memory, and its work on a block.
+// One task's memory, and its work on a block. Without `packed`, it packs each panel as it needs it.
 template <class T>
 class Worker {
  public:
@@ -23,6 +24,7 @@ class Worker {
         operands_(operands),
         packed_(packed),
         first_packed_(first_packed),
+        own_(packed ? 0 : plan.panel_size * sizeof(T)),
         patches_(plan),
         target_(plan.geometry.target),
         row_size_(row_size(plan)),
@@ -30,6 +32,7 @@ class Worker {
         cell_size_((plan.block_positions | 1) * row_size_),
         sums_(plan.geometry.phases() * phase_size_ * sizeof(T)),
         cells_(is_winograd() ? kCells * cell_size_ * sizeof(T) : 0),
+        lanes_(plan.method == Method::Thin ? plan.block_positions * plan.width * sizeof(T) : 0),
         rows_(evenly_spaced(is_winograd() ? plan.block_positions : 0, row_size_)) {}
 
   // False where Winograd's method met a number that is not finite.
@@ -57,50 +60,59 @@ class Worker {
  private:
   static int64_t row_size(const Plan& plan) {
     const int64_t panels = std::min({plan.panels, plan.panels_per_canvas, plan.panels_per_sums});
-    return staggered(panels * plan.width, sizeof(T));
+    return plan.method == Method::Thin ? panels : staggered(panels * plan.width, sizeof(T));
   }
 
   bool is_winograd() const { return plan_.method == Method::Winograd; }
   const T* panel(int64_t number) const {
-    return packed_ + (number - first_packed_) * plan_.panel_size;
+    if (packed_) return packed_ + (number - first_packed_) * plan_.panel_size;
+    pack_weight(plan_, operands_.weight, {number, number + 1}, own_.as<T>());
+    return own_.as<T>();
   }
 
   // A panel that is not full spills into the columns of the next, which then overwrites them.
   void multiply_directly(Interval panels) {
+    const bool is_thin = plan_.method == Method::Thin;
     for (int64_t number = panels.begin; number < panels.end; ++number) {
+      const T* weights = panel(number);
       T* sums = sums_.as<T>() + plan_.outputs_of({panels.begin, number}).size();
-      for (size_t phase = 0; phase + 1 < plan_.phase_starts.size(); ++phase) {
+      for (size_t phase = 0; phase + 1 < plan_.phase_starts.size(); ++phase, sums += phase_size_) {
         const Interval terms{plan_.phase_starts[phase], plan_.phase_starts[phase + 1]};
         multiply_panel<T>({.a = patches_.for_panel(number),
                            .rows = patches_.positions(),
                            .terms = std::span(plan_.terms).subspan(terms.begin, terms.size()),
-                           .panel = panel(number) + terms.begin * plan_.width,
+                           .panel = weights + terms.begin * plan_.width,
                            .columns = plan_.columns_of(number),
-                           .c = sums + phase * phase_size_,
-                           .c_step = row_size_,
-                           .upcoming = panel(number) + terms.end * plan_.width,
-                           .lanewise = plan_.method == Method::Depthwise});
+                           .c = is_thin ? lanes_.as<T>() : sums,
+                           .c_step = is_thin ? plan_.width : row_size_,
+                           .upcoming = weights + terms.end * plan_.width,
+                           .reading = plan_.reading});
+        if (is_thin) sum_lanes(lanes_.as<T>(), patches_.positions().size(), sums, row_size_);
       }
     }
   }
 
   bool multiply_cells(Interval panels) {
-    const int64_t weights_per_cell = plan_.panel_size / kCells;
-    const int64_t last_columns = plan_.columns_of(panels.end - 1);
-    for (int cell = 0; cell < kCells; ++cell) {
-      for (int64_t number = panels.begin; number < panels.end; ++number) {
-        const bool is_last = number + 1 == panels.end;
-        const T* weights = panel(number) + cell * weights_per_cell;
-        multiply_panel<T>(
-            {.a = patches_.for_cell(cell),
-             .rows = patches_.positions(),
-             .terms = plan_.terms,
-             .panel = weights,
-             .columns = is_last ? last_columns : plan_.width,
-             .c = cells_.as<T>() + cell * cell_size_ + (number - panels.begin) * plan_.width,
-             .c_step = row_size_,
-             .upcoming = is_last ? panel(panels.begin) + (cell + 1) * weights_per_cell
-                                 : weights + plan_.panel_size});
+    // Panels that are all at hand take turns, so that a cell's patches are fetched once.
+    const int64_t together = packed_ ? panels.size() : 1, cell_weights = plan_.panel_size / kCells;
+    for (int64_t first = panels.begin; first < panels.end; first += together) {
+      const T* weights = panel(first);
+      const int64_t last_columns = plan_.columns_of(first + together - 1);
+      for (int cell = 0; cell < kCells; ++cell, weights += cell_weights) {
+        T* sums = cells_.as<T>() + cell * cell_size_ + (first - panels.begin) * plan_.width;
+        for (int64_t i = 0; i < together; ++i) {
+          const bool is_last = i + 1 == together;
+          multiply_panel<T>(
+              {.a = patches_.for_cell(cell),
+               .rows = patches_.positions(),
+               .terms = plan_.terms,
+               .panel = weights + i * plan_.panel_size,
+               .columns = is_last ? last_columns : plan_.width,
+               .c = sums + i * plan_.width,
+               .c_step = row_size_,
+               .upcoming = weights + (is_last ? cell_weights : (i + 1) * plan_.panel_size),
+               .reading = plan_.reading});
+        }
       }
     }
     return transform<Transform::Tile>(squares(cells_.as<T>(), rows_.data(), kPatch, cell_size_),
@@ -112,10 +124,12 @@ class Worker {
   const Operands<T>& operands_;
   const T* packed_;
   int64_t first_packed_;
+  Scratch own_;
   Patches<T> patches_;
   PixelMap target_;
   int64_t row_size_, phase_size_, cell_size_;
   Scratch sums_, cells_;  // (phases or cells, positions, channels)
+  Scratch lanes_;         // (positions, width)
   Offsets rows_;
 };
 
@@ -139,7 +153,8 @@ bool run_panels(const Plan& plan, const Operands<T>& operands, const T* packed, 
 template <class T>
 bool run_plan(const Plan& plan, const Operands<T>& operands) {
   const Interval all{0, plan.panels};
-  if (operands.packed) return run_panels(plan, operands, operands.packed, all);
+  // With a single block, each panel is used once.
+  if (operands.packed || plan.blocks == 1) return run_panels(plan, operands, operands.packed, all);
   const int64_t panel_bytes = plan.panel_size * sizeof(T);
   const int64_t most = std::max(kSlabBytes / (panel_bytes + 1), kFewestSlabChannels / plan.width);
   const int64_t slabs = ceil_div(plan.panels, most);
@@ -155,11 +170,12 @@ bool run_plan(const Plan& plan, const Operands<T>& operands) {
 
 template <class T>
 void convolve(const Geometry& geometry, const Plan& plan, const Operands<T>& operands) {
+  if (is_pointwise(geometry)) return convolve_pointwise(geometry, operands);
   if (run_plan(plan, operands)) return;
   // Winograd's method spreads an infinity or a NaN over a whole tile.
   Operands<T> unpacked = operands;
   unpacked.packed = nullptr;
-  run_plan(Plan(geometry, Method::Direct, Plan::Pass::Forward, sizeof(T)), unpacked);
+  run_plan(Plan(geometry, Method::Direct, Pass::Forward, sizeof(T)), unpacked);
 }
 
 template void convolve(const Geometry&, const Plan&, const Operands<float>&);

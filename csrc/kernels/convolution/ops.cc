@@ -12,7 +12,8 @@ void run_forward(const Array& input, const Array& weight, const Array* bias, con
                  bool transposed, const Array& result) {
   compute_floats(result, [&]<class T>(T* out) {
     const Geometry geometry(input.shape, weight.shape, result.shape, window, transposed);
-    const Plan plan(geometry, best_method(geometry, false), Plan::Pass::Forward, sizeof(T));
+    const Plan plan(geometry, best_method(geometry, Pass::Forward, sizeof(T)), Pass::Forward,
+                    sizeof(T));
     convolve<T>(geometry, plan,
                 {dense(input).as<T>(), dense(weight).as<T>(), nullptr, out, {dense(bias).as<T>()}});
   });

@@ -32,8 +32,12 @@ Axis in_tiles(const Axis& axis) {
 
 }  // namespace
 
-Method best_method(const Geometry& g, bool is_packed) {
+Method best_method(const Geometry& g, Pass pass, int64_t element_bytes) {
   if (g.inputs == 1 && g.outputs == 1 && g.groups > 1) return Method::Depthwise;
+  const int64_t width = panel_width(element_bytes);
+  if (pass != Pass::WeightGrad && 4 * g.outputs <= width && g.inputs > 0 && g.inputs % width == 0) {
+    return Method::Thin;
+  }
   const Axis &deep = g.axes[1], &down = g.axes[2], &across = g.axes[3];
   const auto is_cropped = [](const Axis::Tap& tap) { return tap.phase > 0; };
   if (!has_three_adjacent_taps(down) || !has_three_adjacent_taps(across) || deep.phases > 1 ||
@@ -44,7 +48,7 @@ Method best_method(const Geometry& g, bool is_packed) {
   const double tiles = 1.0 * g.axes[0].positions * deep.positions *
                        ceil_div(down.positions, kTile) * ceil_div(across.positions, kTile);
   const double per_tile = kPatch * kPatch + 400.0 / g.inputs + 400.0 / g.outputs;
-  const double for_weight = is_packed ? 200 : 500;
+  const double for_weight = pass == Pass::PackedForward ? 200 : 500;
   return tiles * per_tile + for_weight < 9.0 * g.positions() ? Method::Winograd : Method::Direct;
 }
 
@@ -68,12 +72,17 @@ Plan::Plan(const Geometry& original, Method method, Pass pass, int64_t element_b
   cut_positions(pass, std::max<int64_t>(pixel_size, 1) * element_bytes);
   lay_out_canvas(pixel_size);
   method == Method::Winograd ? order_winograd_terms() : order_terms();
+  const auto has_gap = [](int64_t term, int64_t next) { return next != term + 1; };
+  reading = method == Method::Depthwise || method == Method::Thin       ? Reading::Lanewise
+            : std::ranges::adjacent_find(terms, has_gap) == terms.end() ? Reading::Adjacent
+                                                                        : Reading::Scattered;
   tasks = std::clamp<int64_t>(blocks * panels, 1, tasks);
 }
 
 void Plan::cut_channels() {
   const Geometry& g = geometry;
-  panels_per_group = ceil_div(g.outputs, width);
+  outputs_per_panel = method == Method::Thin ? 1 : width;
+  panels_per_group = ceil_div(g.outputs, outputs_per_panel);
   panels_per_sums = ceil_div(kSumsChannels, width);
   if (method == Method::Depthwise) {
     panels = ceil_div(g.groups, width);
@@ -88,14 +97,15 @@ void Plan::cut_channels() {
 
 void Plan::cut_positions(Pass pass, int64_t pixel_bytes) {
   const Geometry& g = geometry;
-  int64_t room = pass == Pass::Forward ? kForwardTiles : kWeightGradTiles;
+  int64_t room = pass == Pass::WeightGrad ? kWeightGradTiles : kForwardTiles;
   if (method != Method::Winograd) {
     const int64_t pixels =
         g.product_of([](auto& axis) { return std::min(axis.stride, std::ssize(axis.taps)); });
     room = std::max(kCanvasBytes / pixel_bytes / pixels, kFewestPositions);
     room = std::min(room, std::max<int64_t>(kMostPixels / g.phases(), 32));
   }
-  if (panels < tasks) room = std::clamp<int64_t>(ceil_div(g.positions(), tasks), 1, room);
+  if (panels < tasks || method == Method::Thin)
+    room = std::clamp<int64_t>(ceil_div(g.positions(), tasks), 1, room);
   blocks = block_positions = 1;
   for (int a = kAxes - 1; a >= 0; --a) {
     const int64_t positions = g.axes[a].positions;
@@ -128,7 +138,8 @@ void Plan::lay_out_canvas(int64_t pixel_size) {
   }
 }
 
-// By phase, then by channel, then by tap. Taps that are cropped away come last.
+// By phase, then by a panel's width of channels, then by tap, so that neighbours share a cache line
+// of the canvas. Taps that are cropped away come last.
 void Plan::order_terms() {
   const Geometry& g = geometry;
   const int64_t taps = g.taps(), phases = g.phases();
@@ -149,16 +160,26 @@ void Plan::order_terms() {
   }
   phase_starts.assign(phases + 1, 0);
   for (int64_t p = 0; p < phases; ++p) phase_starts[p + 1] = phase_starts[p] + counts[p] * g.inputs;
-  terms.resize(weights_per_output);
+  const int64_t weights_per_row = method == Method::Thin ? width : 1;
+  terms.resize(weights_per_output / weights_per_row);
   weight_places.resize(weights_per_output);
   for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t first = phase_starts[phase_of[tap]] + rank_of[tap], step = counts[phase_of[tap]];
-    for (int64_t c = 0; c < g.inputs; ++c) {
-      terms[first + c * step] = offset_of[tap] + c;
-      weight_places[c * taps + tap] = (first + c * step) * width;
+    const int64_t phase = phase_of[tap];
+    for (int64_t first = 0; first < g.inputs; first += width) {
+      const int64_t count = std::min(width, g.inputs - first);
+      const int64_t start = phase_starts[phase] + first * counts[phase] + rank_of[tap] * count;
+      for (int64_t c = 0; c < count; ++c) {
+        weight_places[(first + c) * taps + tap] = (start + c) * outputs_per_panel;
+      }
+      if (method == Method::Thin) {
+        terms[start / width] = offset_of[tap] + first;
+      } else {
+        std::iota(&terms[start], &terms[start] + count, offset_of[tap] + first);
+      }
     }
   }
-  panel_size = weights_per_output * width;
+  for (int64_t& start : phase_starts) start /= weights_per_row;
+  panel_size = terms.size() * width;
 }
 
 // Each tap in depth counts as further channels.
@@ -185,7 +206,8 @@ Block Plan::block(int64_t number) const {
 Interval Plan::outputs_of(Interval range) const {
   const auto start = [this](int64_t panel) {
     if (method == Method::Depthwise) return std::min(panel * width, geometry.groups);
-    return panel / panels_per_group * geometry.outputs + panel % panels_per_group * width;
+    return panel / panels_per_group * geometry.outputs +
+           panel % panels_per_group * outputs_per_panel;
   };
   return {start(range.begin), start(range.end)};
 }
@@ -205,7 +227,7 @@ Interval Plan::sharing_sums(Interval range) const {
 }
 
 int64_t Plan::columns_of(int64_t panel) const {
-  if (method == Method::Depthwise) return width;
+  if (reading == Reading::Lanewise) return width;
   return round_up(outputs_of({panel, panel + 1}).size(), width / 2);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/convolution/geometry.h"
+#include "kernels/panels/product.h"
 #include "kernels/panels/tables.h"
 
 namespace proa::kernels::convolution {
@@ -13,17 +14,17 @@ namespace proa::kernels::convolution {
 enum class Method {
   Direct,
   Depthwise,  // a panel spans groups of one channel each
+  Thin,       // for very few outputs: a panel serves one, and its columns span the inputs
   Winograd,   // a position is a tile of 4x4 pixels, with a phase for each, and 6x6 taps
 };
 
-// The fastest. Winograd's is less so if it has to transform the weight on each run.
-Method best_method(const Geometry& geometry, bool is_packed);
+enum class Pass { Forward, PackedForward, WeightGrad };
+
+Method best_method(const Geometry& geometry, Pass pass, int64_t element_bytes);
 
 using Block = PerAxis<Interval>;  // of positions
 
 struct Plan {
-  enum class Pass { Forward, WeightGrad };
-
   // Where an axis lies on the canvas. Taps that are far apart get a stretch each.
   struct CanvasAxis {
     bool stretch_per_tap;
@@ -51,6 +52,7 @@ struct Plan {
   int64_t weights_per_output;
   int tasks;
 
+  int64_t outputs_per_panel;
   int64_t width, panels, panels_per_group, panels_per_canvas, panels_per_sums;
   int64_t panel_size;  // in elements, when packed
 
@@ -62,6 +64,7 @@ struct Plan {
 
   // The offset of each row of a panel: on the canvas, or in one of Winograd's transformed tiles.
   Offsets terms;
+  Reading reading;
   Offsets phase_starts;   // where the terms of each phase begin, and those of the last end
   Offsets weight_places;  // where each weight of an output goes in a panel, before any transform
 

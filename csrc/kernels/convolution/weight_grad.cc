@@ -5,6 +5,7 @@
 
 #include "core/pool.h"
 #include "kernels/convolution/patches.h"
+#include "kernels/convolution/pointwise.h"
 #include "kernels/convolution/weights.h"
 #include "kernels/fold.h"
 #include "kernels/panels/product.h"
@@ -14,6 +15,9 @@ namespace {
 
 // A task sums a slab of panels at a time. Each slab reads the source again.
 constexpr int64_t kSlabBytes = 1 << 20, kFewestSlabChannels = 64;
+
+// Each position keeps a line of the canvas and a row of the panel in the first-level cache.
+constexpr int64_t kPositionsAtOnce = 128;
 
 // One task's memory, and its work on a block.
 template <class T>
@@ -55,17 +59,23 @@ class Worker {
   bool is_winograd() const { return plan_.method == Method::Winograd; }
 
   void add(const T* patches, const T* panel, int64_t columns, T* totals, bool is_first) const {
-    multiply_panel<T>({.a = patches,
-                       .rows = plan_.terms,
-                       .terms = patches_.positions(),
-                       .panel = panel,
-                       .columns = columns,
-                       .c = totals,
-                       .c_step = plan_.width,
-                       .addend = is_first ? nullptr : totals,
-                       .addend_step = plan_.width,
-                       .upcoming = is_winograd() ? panel + cell_size_ : nullptr,
-                       .lanewise = plan_.method == Method::Depthwise});
+    const std::span<const int64_t> positions = patches_.positions();
+    const int64_t parts = ceil_div(positions.size(), kPositionsAtOnce);
+    for (int64_t number = 0; number < parts; ++number, is_first = false) {
+      const Interval part = Interval{0, std::ssize(positions)}.part(number, parts);
+      multiply_panel<T>(
+          {.a = patches,
+           .rows = plan_.terms,
+           .terms = positions.subspan(part.begin, part.size()),
+           .panel = panel + part.begin * plan_.width,
+           .columns = columns,
+           .c = totals,
+           .c_step = plan_.width,
+           .addend = is_first ? nullptr : totals,
+           .addend_step = plan_.width,
+           .upcoming = is_winograd() ? panel + cell_size_ : nullptr,
+           .reading = plan_.method == Method::Depthwise ? Reading::Lanewise : Reading::Scattered});
+    }
   }
 
   void add_directly(Interval panels, T* totals, bool is_first) {
@@ -167,11 +177,12 @@ template <class T>
 void correlate(const Geometry& g, const T* source, const T* slopes, T* weight) {
   const int64_t size = g.inputs * g.taps() * g.target.channels;
   if (g.positions() == 0) return void(std::fill_n(weight, size, T{0}));
-  const Method method = best_method(g, false);
-  run_plan(Plan(g, method, Plan::Pass::WeightGrad, sizeof(T)), source, slopes, weight);
+  if (is_pointwise(g)) return correlate_pointwise(g, source, slopes, weight);
+  const Method method = best_method(g, Pass::WeightGrad, sizeof(T));
+  run_plan(Plan(g, method, Pass::WeightGrad, sizeof(T)), source, slopes, weight);
   // Winograd's method spreads an infinity or a NaN over all the taps.
   if (method == Method::Winograd && !are_finite(weight, size)) {
-    run_plan(Plan(g, Method::Direct, Plan::Pass::WeightGrad, sizeof(T)), source, slopes, weight);
+    run_plan(Plan(g, Method::Direct, Pass::WeightGrad, sizeof(T)), source, slopes, weight);
   }
 }
 

@@ -35,7 +35,7 @@ void fill_panel(const Plan& plan, const T* weight, int64_t number, T* panel) {
   const Geometry& g = plan.geometry;
   const Interval outputs = plan.outputs_of({number, number + 1});
   const int64_t size = plan.weights_per_output;
-  if (outputs.size() < plan.width) std::fill_n(panel, size * plan.width, T{0});
+  if (outputs.size() < plan.outputs_per_panel) std::fill_n(panel, size * plan.width, T{0});
   if (!g.transposed || g.inputs <= 1) {
     return interleave<T>({weight + outputs.begin * size, size, 1}, outputs.size(), panel,
                          plan.weight_places);

@@ -49,6 +49,16 @@ void for_each_piece(int64_t count, const Body& body) {
   for (int64_t first = 0; first < count; first += kSize) body(std::min(first, count - kSize));
 }
 
+// Runs are too short for the hardware to see them coming. A square is half a cache line wide, so
+// each fetches half the rows of a later one.
+template <int kSide, class T>
+void fetch_ahead(const T* square, int64_t row_step, int64_t column) {
+#pragma GCC unroll 4
+  for (int r = 0; r < kSide / 2; ++r) {
+    __builtin_prefetch(square + (r + (column & kSide) / 2) * row_step, 0, 2);
+  }
+}
+
 // Calls body.operator()<side>() with the side of the largest square of vectors within `room`.
 template <class T, class Body>
 void with_square(int64_t room, const Body& body) {
@@ -85,6 +95,7 @@ void interleave(Matrix<const T> from, int64_t channels, T* scratch,
         Vector<T, kSide> square[kSide];
 #pragma GCC unroll 8
         for (int r = 0; r < kSide; ++r) load(square[r], &from(c + r, i));
+        if (c + kSide < channels) fetch_ahead<kSide>(&from(c + kSide, i), from.row_step, i);
         transpose(square);
 #pragma GCC unroll 8
         for (int r = 0; r < kSide; ++r) store(scratch + places[i + r] + c, square[r]);
@@ -118,6 +129,7 @@ void deinterleave(const T* scratch, std::span<const int64_t> places, Matrix<T> t
           load(square[r], scratch + places[i + r] + c);
           square[r] += shift;
         }
+        if (c + kSide < channels) fetch_ahead<kSide>(&to(c + kSide, i), to.row_step, i);
         transpose(square);
 #pragma GCC unroll 8
         for (int r = 0; r < kSide; ++r) {

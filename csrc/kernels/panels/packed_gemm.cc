@@ -7,14 +7,15 @@
 #include "kernels/panels/product.h"
 #include "kernels/panels/tables.h"
 #include "kernels/panels/vector_units.h"
+#include "kernels/simd.h"
 
 namespace proa::kernels {
 namespace {
 
 // A block of a stays in the second-level cache while the panels of a slab of b pass by.
-constexpr int64_t kBlockTerms = 384, kBlockBytes = 192 * 1024, kSlabColumns = 768;
-constexpr int64_t kRowUnit = 24;  // whole register tiles on every vector unit
-constexpr int64_t kFinishedColumns = 256;
+constexpr int64_t kBlockTerms = 320, kBlockBytes = 224 * 1024, kSlabColumns = 768;
+constexpr int64_t kRowUnit = 24;      // whole register tiles on every vector unit
+constexpr int64_t kRunColumns = 128;  // that are packed, or finished, in one go
 
 template <class T>
 void fill_panel(Matrix<const T> matrix, int64_t columns, std::span<const int64_t> places,
@@ -22,6 +23,31 @@ void fill_panel(Matrix<const T> matrix, int64_t columns, std::span<const int64_t
   const int64_t width = panel_width(sizeof(T));
   if (columns < width) std::fill_n(panel, places.size() * width, T{0});
   interleave(matrix.transposed(), std::min(columns, width), panel, places);
+}
+
+// Where b lies in rows, several panels are filled together so that it is read in order.
+template <class T>
+void fill_panels(Matrix<const T> matrix, int64_t columns, std::span<const int64_t> places,
+                 T* panels, int64_t panel_size) {
+  const int64_t width = panel_width(sizeof(T));
+  const int64_t whole = matrix.column_step == 1 ? columns / width : 0;
+  on_vector_unit([=]<class Unit>(Unit) {
+    constexpr int kLanes = Unit::kBytes / sizeof(T);
+    for (size_t p = 0; whole > 0 && p < places.size(); ++p) {
+      for (int64_t i = 0; i < whole; ++i) {
+        const T* from = matrix.data + p * matrix.row_step + i * 2 * kLanes;
+        __builtin_prefetch(from + 4 * matrix.row_step);
+        for (int v = 0; v < 2; ++v) {
+          Vector<T, kLanes> items;
+          load(items, from + v * kLanes);
+          store(panels + i * panel_size + (2 * p + v) * kLanes, items);
+        }
+      }
+    }
+  });
+  for (int64_t i = whole; i * width < columns; ++i) {
+    fill_panel(matrix.from(0, i * width), columns - i * width, places, panels + i * panel_size);
+  }
 }
 
 // A block of a, which is copied if its terms lie too far apart to be read in place.
@@ -54,7 +80,9 @@ class LeftBlock {
                        .c_step = block.c.row_step,
                        .addend = block.addend.from(0, column).data,
                        .addend_step = block.addend.row_step,
-                       .upcoming = upcoming});
+                       .upcoming = upcoming,
+                       .reading = is_copied_ || block.a.column_step == 1 ? Reading::Adjacent
+                                                                         : Reading::Scattered});
   }
 
   // The part of the product for one block of terms, which adds to those before it.
@@ -89,8 +117,8 @@ void multiply_packed(const Gemm<T>& g, const T* packed, const Epilogue<T>& epilo
       const T* panels = packed + number * left.most_terms * width;
       const bool is_last = number + 1 == left.term_blocks;
       left.move_to(block);
-      for (int64_t first = 0; first < g.n; first += kFinishedColumns) {
-        const int64_t end = std::min(first + kFinishedColumns, g.n);
+      for (int64_t first = 0; first < g.n; first += kRunColumns) {
+        const int64_t end = std::min(first + kRunColumns, g.n);
         for (int64_t j = first; j < end; j += width) {
           const T* next = j + width < g.n ? panels + (j + width) * g.k
                           : is_last       ? packed
@@ -115,7 +143,8 @@ void panel_gemm(const Gemm<T>& g) {
   // Panels that serve a single block of rows need not be kept.
   const int64_t panel_step = left.most_rows < g.m ? left.most_terms : 0;
   const int64_t slab_columns = round_up(ceil_div(g.n, ceil_div(g.n, kSlabColumns)), width);
-  const Scratch memory(std::max(slab_columns * panel_step, width * left.most_terms) * sizeof(T));
+  const int64_t run = g.b.column_step == 1 ? kRunColumns : width;
+  const Scratch memory(std::max(slab_columns * panel_step, run * left.most_terms) * sizeof(T));
   const Offsets places = evenly_spaced(left.most_terms, width);
   for (int64_t number = 0; number < left.term_blocks; ++number) {
     for (int64_t first = 0; first < g.n; first += slab_columns) {
@@ -125,11 +154,12 @@ void panel_gemm(const Gemm<T>& g) {
         const Gemm<T> block = slab.rows(top, std::min(left.most_rows, g.m - top));
         left.move_to(block);
         for (int64_t j = 0; j < slab.n; j += width) {
-          T* panel = memory.as<T>() + j * panel_step;
-          if (top == 0) {
-            fill_panel(slab.b.from(0, j), slab.n - j, std::span(places).first(slab.k), panel);
+          T* panel = memory.as<T>() + (panel_step ? j * panel_step : j % run * left.most_terms);
+          if (top == 0 && j % run == 0) {
+            fill_panels(slab.b.from(0, j), std::min(run, slab.n - j),
+                        std::span(places).first(slab.k), panel, left.most_terms * width);
           }
-          left.multiply(block, j, panel, panel + width * panel_step);
+          left.multiply(block, j, panel, top > 0 ? panel + width * panel_step : nullptr);
         }
       }
     }

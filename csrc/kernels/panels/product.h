@@ -7,6 +7,12 @@
 
 namespace proa::kernels {
 
+enum class Reading {
+  Scattered,
+  Adjacent,  // promises that each term is the one before it plus 1
+  Lanewise,  // column j reads a[rows[i] + terms[p] + j]; the panel must be full
+};
+
 // c[i][j] = addend[i][j] + the sum over p of a[rows[i] + terms[p]] * panel[p][j].
 template <class T>
 struct PanelProduct {
@@ -19,11 +25,15 @@ struct PanelProduct {
   const T* addend = nullptr;  // may be c
   int64_t addend_step = 0;
   const T* upcoming = nullptr;  // a panel as long as this one, to fetch meanwhile
-  bool lanewise = false;        // whether column j reads a[rows[i] + terms[p] + j] instead
+  Reading reading = Reading::Scattered;
 };
 
-// For float and double, on the calling thread.
+// For float and double, on the calling thread. There is at least one row.
 template <class T>
 void multiply_panel(const PanelProduct<T>& product);
+
+// sums[i * step] = the sum of row i, for contiguous rows of `panel_width` elements.
+template <class T>
+void sum_lanes(const T* rows, int64_t count, T* sums, int64_t step);
 
 }  // namespace proa::kernels
