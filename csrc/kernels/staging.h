@@ -69,7 +69,7 @@ class StagedResult {
 
   const Array& operator*() const { return wide_ ? wide_->array : result_; }
   void write_back() const {
-    if (wide_) copy(wide_->array, result_);
+    if (wide_ && result_.numel()) copy(wide_->array, result_);
   }
 
  private:
@@ -90,7 +90,22 @@ void compute_floats(const Array& result, const Body& body) {
   out.write_back();
 }
 
-// Likewise for a result of any dtype.
+// For several results: `body` gets a pointer to each in the working type of `dtype`, and null for
+// one that is empty. It is called even if all are.
+template <class Body, class... Results>
+void compute_together(DType dtype, const Body& body, const Results&... results) {
+  const auto run = [&](const auto&... outs) {
+    if (dtype == DType::Float64) {
+      body(((*outs).numel() ? (*outs).template as<double>() : nullptr)...);
+    } else {
+      body(((*outs).numel() ? (*outs).template as<float>() : nullptr)...);
+    }
+    (outs.write_back(), ...);
+  };
+  run(StagedResult(results)...);
+}
+
+// Like `compute_floats`, for a result of any dtype.
 template <class Body>
 void compute(const Array& result, const Body& body) {
   if (is_float(result.dtype)) return compute_floats(result, body);

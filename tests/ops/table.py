@@ -127,3 +127,29 @@ def slope_of(function):
         return torch.func.vjp(lambda x: function(x, *rest), input.to(dtype))[1](grad)[0]
 
     return reference
+
+
+def joint_slopes(function, covered):
+    """The reference of an op that `fast_for` declares, for the arguments at these positions."""
+
+    def reference(grad, *rest):
+        arguments, wanted = list(rest[: -len(covered)]), rest[-len(covered) :]
+        if not grad.is_floating_point():
+            raise TypeError("not a float")
+
+        def slope(position):
+            def call(x):
+                return function(*arguments[:position], x, *arguments[position + 1 :])
+
+            return torch.func.vjp(call, arguments[position])[1](grad)[0]
+
+        pairs = zip(covered, wanted, strict=True)
+        return tuple(slope(position) if asked else grad.new_zeros(0) for position, asked in pairs)
+
+    return reference
+
+
+def slopes_samples(samples, covered):
+    """Each sample with all its gradients wanted, and the first also with just one of them."""
+    everything = [(*s, *[s[position] is not None for position in covered]) for s in samples]
+    return everything + [(*samples[0], *[p == only for p in covered]) for only in covered]

@@ -61,7 +61,7 @@ def is_pick(op: OpDesc) -> bool:
 
 def has_fusible_parts(op: OpDesc) -> bool:
     """Whether `op` is a fused op, such as a softmax, that could be taken as its composite."""
-    if op.type not in OPS or OPS[op.type].is_primitive or len(op.outputs) > 1:
+    if op.type not in OPS or OPS[op.type].is_primitive:
         return False
     return all(is_fusible(part) or has_fusible_parts(part) for part in _composite(op).ops)
 
@@ -86,9 +86,11 @@ class GraphBuilder:
 
     def add(self, op: OpDesc) -> None:
         """Takes an op that is fusible, is a product or a pick, or has fusible parts."""
-        (output,) = op.outputs
-        info = OPS[op.type]
+        info, output = OPS[op.type], op.outputs[0]
         inputs = [self.view(value) for value in op.operands]
+        if len(op.outputs) > 1:
+            self._views.update(zip(op.outputs, self._parts(op), strict=True))
+            return
         if 0 in output.shape:
             result = filled(shape_of(output), 0, output.dtype)
         elif info.promote is not None:
@@ -100,7 +102,7 @@ class GraphBuilder:
         elif handler := self._HANDLERS.get(op.type):
             result = handler(self, op, *inputs)
         else:
-            result = self._parts(op)
+            (result,) = self._parts(op)
         self._views[output] = result
 
     def add_opaque(self, op: OpDesc) -> None:
@@ -121,13 +123,13 @@ class GraphBuilder:
             results.append(view)
         return results
 
-    def _parts(self, op: OpDesc) -> View:
+    def _parts(self, op: OpDesc) -> list[View]:
         block, first = _composite(op), len(self.nodes)
         for part in block.ops:
             self.add(part)
         for node in self.nodes[first:]:
             node.op = op
-        return self.view(block.outputs[0])
+        return [self.view(value) for value in block.outputs]
 
     def _copy(self, op: OpDesc | None, source: View) -> View:
         target = allocate(source.shape, source.dtype)

@@ -190,7 +190,7 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
             raise RuleError(entry.where, "backward_fast needs a backward")
         covered = entry.words("fast_for", backward) or list(backward)[:1]
         texts = {key: text for key, text in backward.items() if key in covered}
-        if len(texts) > 1 or len(outputs) > 1:
+        if "fast_for" in entry.nodes or len(outputs) > 1:
             rule.backward |= dict.fromkeys(texts, _declare_joint(book, rule, fast, texts))
         else:
             ((key, text),) = texts.items()
@@ -314,13 +314,14 @@ def _in_compute_dtype(rule: Rule) -> Text:
             return f"None if {argument.name} is None else {cast}"
         return cast if argument.type is Type.TENSOR else argument.name
 
-    inputs = [a.name for a in rule.inputs]
-    common = f"promote_{rule.name}({', '.join(inputs)})" if rule.promote else f"{inputs[0]}.dtype"
     call = f"unfused_{rule.name}({', '.join(map(converted, rule.arguments))})"
     if len(rule.outputs) > 1:
         narrowed = ", ".join(f"cast_to({x}_wide, dtype_of({x}_type))" for x in rule.outputs)
         wide = ", ".join(f"{output}_wide" for output in rule.outputs)
         return Text(f"{_bind_types(rule)}\n{wide} = {call}\nreturn {narrowed}", rule.where)
+    if not rule.promote:
+        return Text(f"narrowed_like({call}, {rule.inputs[0].name})", rule.where)
+    common = f"promote_{rule.name}({_listed(rule.inputs)})"
     result = call if rule.kind == "predicate" else f"cast_to({call}, common)"
     return Text(f"common = {common}\nreturn {result}", rule.where)
 
@@ -380,7 +381,7 @@ def _declare_joint(book: RuleBook, rule: Rule, name: str, texts: dict[str, Text]
     arguments = [Argument(x, Type.TENSOR) for x in beside if x in rule.grads]
     arguments += [dataclasses.replace(argument, default=None) for argument in rule.arguments]
     arguments += [Argument(x, Type.TENSOR) for x in beside if x in rule.outputs]
-    checks = [_bind_types(rule)]
+    checks = [_bind_types(rule), f'check_float("{rule.grads[0]}", {rule.grads[0]}.dtype)']
     checks += [f'check_type("{x}", {x}, {output}_type)' for x, output in beside.items()]
     types, parts = [], []
     for key in texts:

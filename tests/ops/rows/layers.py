@@ -4,19 +4,9 @@ import torch
 import torch.nn.functional as F
 
 from proa import DTypeError, ShapeError
-from tests.ops.table import INF, NON_FLOATS, Bad, Given, Row, T, slope_of, unit
+from tests.ops.table import INF, NON_FLOATS, Bad, Given, Row, T, unit
 
 F32 = torch.float32
-
-
-def layer_norm(input, shape, weight, bias, eps):
-    """Spelled out, since the third derivative of PyTorch's own is wrong."""
-    dims = tuple(range(-len(shape), 0))
-    wide = input.double() if input.is_floating_point() else input
-    deviations = wide - wide.mean(dims, True)
-    result = deviations / ((deviations * deviations).mean(dims, True) + eps).sqrt()
-    result = result if weight is None else result * weight
-    return (result if bias is None else result + bias).to(input.dtype)
 
 
 def softmax(op, backward):
@@ -41,14 +31,6 @@ def softmax(op, backward):
     )
     return forward, fused
 
-
-NORMS = [
-    (T(3, 19), (19,), T(19), T(19), 1e-5),
-    (T(2, 3, 4), (3, 4), T(3, 4), None, 0.1),
-    (T(5), (5,), None, T(5), 1e-5),
-    (T(2, 1), (1,), None, None, 0.1),
-    (T(0, 4), (4,), T(4), T(4), 1e-5),
-]
 
 ROWS = [
     Row(
@@ -93,20 +75,4 @@ ROWS = [
     ),
     *softmax("softmax", torch.ops.aten._softmax_backward_data),
     *softmax("log_softmax", torch.ops.aten._log_softmax_backward_data),
-    Row(
-        "layer_norm",
-        layer_norm,
-        NORMS,
-        [(Given([[2.0, 2.0, 2.0], [0.0, 0.0, 0.0]]), (3,), T(3), T(3), 0.1)],
-        [
-            Bad((T(2, 3), (2,)), ShapeError, r"does not end in normalized_shape \(2,\)"),
-            Bad((T(2, 3), (3,), T(2)), ShapeError, r"weight has shape \(2,\)"),
-        ],
-    ),
-    Row(
-        "layer_norm_grad",
-        slope_of(lambda x, shape, weight, eps: layer_norm(x, shape, weight, None, eps)),
-        [(x, x, shape, weight, eps) for x, shape, weight, _, eps in NORMS],
-        bad=[Bad((T(2, 3), T(3, 3), (3,), None, 0.1), ShapeError, "must have the shape")],
-    ),
 ]

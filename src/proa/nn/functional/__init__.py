@@ -34,6 +34,7 @@ from proa.nn.functional._activations import (
     tanhshrink,
     threshold,
 )
+from proa.nn.functional._attention import scaled_dot_product_attention
 from proa.nn.functional._convolution import (
     conv1d,
     conv2d,
@@ -66,6 +67,12 @@ from proa.nn.functional._margin_losses import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from proa.nn.functional._normalization import (
+    batch_norm,
+    instance_norm,
+    local_response_norm,
+    rms_norm,
+)
 from proa.nn.functional._padding import pad
 from proa.nn.functional._patches import fold, pixel_shuffle, pixel_unshuffle, unfold
 from proa.nn.functional._pointwise_losses import (
@@ -80,10 +87,40 @@ from proa.nn.functional._pointwise_losses import (
     smooth_l1_loss,
     soft_margin_loss,
 )
+from proa.nn.functional._pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    lp_pool1d,
+    lp_pool2d,
+    lp_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
+    max_unpool1d,
+    max_unpool2d,
+    max_unpool3d,
+)
 
 __all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
     "affine_grid",
     "alpha_dropout",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
+    "batch_norm",
     "bilinear",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
@@ -120,14 +157,25 @@ __all__ = [
     "hardtanh_",
     "hinge_embedding_loss",
     "huber_loss",
+    "instance_norm",
     "interpolate",
     "kl_div",
     "l1_loss",
     "leaky_relu",
     "leaky_relu_",
+    "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
     "margin_ranking_loss",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
     "mish",
     "mse_loss",
     "multi_margin_loss",
@@ -145,7 +193,9 @@ __all__ = [
     "relu",
     "relu6",
     "relu_",
+    "rms_norm",
     "rrelu",
+    "scaled_dot_product_attention",
     "selu",
     "silu",
     "smooth_l1_loss",

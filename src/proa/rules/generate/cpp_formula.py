@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import math
 
 from proa.rules.dtypes import DType
 from proa.rules.lower import DTYPE_NAMES
@@ -139,6 +140,8 @@ def expression(node: ast.expr) -> str:
     match node:
         case ast.Constant(value=None):
             return "Tensor()"
+        case ast.Constant(value=math.inf):
+            return "HUGE_VAL"
         case ast.Constant(value=bool() | str() | float() as value):
             return json.dumps(value)
         case ast.Constant(value=int() as value):

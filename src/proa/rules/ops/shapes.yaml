@@ -123,6 +123,9 @@
     def widened(input: Tensor) -> Tensor:
         return cast_to(input, compute_dtype(input.dtype))
 
+    def narrowed_like(result: Tensor, input: Tensor) -> Tensor:
+        return cast_to(result, input.dtype) if is_float(result.dtype) else result
+
     def as_operand(input: Tensor, dtype: DType) -> Tensor:
         # Elementwise derivatives see their operands promoted, as the forward kernel did.
         if input.dtype == dtype and not input.weak:

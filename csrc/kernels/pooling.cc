@@ -1,0 +1,266 @@
+// Pooling. Each lane of a vector holds a plane of its own, so that every kind of window vectorises,
+// whatever its stride and however small the image.
+
+#include "core/isa.h"
+#include "core/pool.h"
+#include "kernels/lanes.h"
+#include "kernels/staging.h"
+#include "kernels/windows.h"
+
+namespace proa::kernels {
+namespace {
+
+constexpr int64_t kTapsPerTask = 32768;
+
+// Neighbouring planes, interleaved in scratch memory. A single plane is used where it lies.
+template <class T, int kLanes>
+class Bundle {
+ public:
+  using V = Vector<T, kLanes>;
+  using Place = std::conditional_t<sizeof(T) == 4 && kLanes != 1, int32_t, int64_t>;
+  using Places = Vector<Place, kLanes>;
+
+  Bundle(int64_t first, int64_t count, T* scratch) : first_(first), count_(count), free_(scratch) {}
+
+  // Each takes an array of all planes, and the size of one.
+  const V* read(const T* planes, int64_t size) {
+    if constexpr (kLanes == 1) return planes + first_ * size;
+    T* items = std::exchange(free_, free_ + size * kLanes);
+    interleave(planes + first_ * size, {size, count_, size}, items, kLanes);
+    return reinterpret_cast<const V*>(items);
+  }
+
+  // Has `fill` compute the items.
+  template <class Fill>
+  void write(T* planes, int64_t size, const Fill& fill) {
+    if constexpr (kLanes == 1) {
+      fill(planes + first_ * size);
+    } else {
+      fill(reinterpret_cast<V*>(free_));
+      deinterleave(free_, kLanes, planes + first_ * size, {size, count_, size});
+    }
+  }
+
+  void write_places(int64_t* planes, int64_t size, int64_t position, const Places& places) const {
+    Place lanes[kLanes];
+    store(lanes, places);
+    for (int64_t i = 0; i < count_; ++i) planes[(first_ + i) * size + position] = lanes[i];
+  }
+
+ private:
+  int64_t first_, count_;
+  T* free_;
+};
+
+// `body` reads and writes at most two of a plane's inputs and one of its outputs.
+template <class T, int kLanes, class Body>
+void for_each_bundle_of(const Windows& windows, const Body& body) {
+  const int64_t taps = windows.inputs + windows.outputs * windows.most_taps;
+  const int64_t room = kLanes == 1 ? 0 : (2 * windows.inputs + windows.outputs) * kLanes;
+  const int64_t grain = ceil_div(kTapsPerTask, taps * kLanes);
+  parallel_for(ceil_div(windows.planes, kLanes), grain, [&](int64_t begin, int64_t end) {
+    const Scratch scratch(room * sizeof(T));
+    const auto run = [&] {
+      for (int64_t first = begin * kLanes; first < end * kLanes; first += kLanes) {
+        const int64_t count = std::min<int64_t>(kLanes, windows.planes - first);
+        body(Bundle<T, kLanes>(first, count, scratch.as<T>()));
+      }
+    };
+    if constexpr (kLanes == 1) {
+      run();
+    } else {
+      vectorized(run);
+    }
+  });
+}
+
+template <class T, class Body>
+void for_each_bundle(const Windows& windows, const Body& body) {
+  // Beyond this, interleaved planes would be no cache's worth, and cost as much as the input.
+  constexpr int64_t kLargestPlane = 1 << 19;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (windows.planes > 2 && windows.inputs + windows.outputs <= kLargestPlane) {
+      return for_each_bundle_of<T, kLaneCount<T>>(windows, body);
+    }
+  }
+  for_each_bundle_of<T, 1>(windows, body);
+}
+
+// The first largest element wins, or else the last NaN.
+template <class V>
+auto beats(const V& item, const V& best) {
+  return (item > best) | (item != item);
+}
+
+template <class Bundle, class V, class Taps>
+auto place_of_largest(const V* x, const Taps& taps) {
+  using Places = typename Bundle::Places;
+  V best{};
+  Places found{};
+  bool is_first = true;
+  taps([&](int64_t place) {
+    const Places here = Places{} + static_cast<typename Bundle::Place>(place);
+    if (std::exchange(is_first, false)) {
+      best = x[place];
+      found = here;
+    } else {
+      const auto wins = beats(x[place], best);
+      best = wins ? x[place] : best;
+      found = wins ? here : found;
+    }
+  });
+  return found;
+}
+
+template <class T>
+void take_largest(const Windows& windows, const T* input, T* result) {
+  for_each_bundle<T>(windows, [&](auto bundle) {
+    const auto* x = bundle.read(input, windows.inputs);
+    bundle.write(result, windows.outputs, [&]<class V>(V* out) {
+      windows.for_each([=](int64_t position, const auto& taps, int64_t) {
+        V best{};
+        bool is_first = true;
+        taps([&](int64_t place) {
+          const V item = x[place];
+          best = std::exchange(is_first, false) ? item : beats(item, best) ? item : best;
+        });
+        out[position] = best;
+      });
+    });
+  });
+}
+
+void find_largest(const Windows& windows, const Array& input, const Array& result) {
+  if (result.numel() == 0) return;
+  const Staged values = dense(input);
+  const auto find = [&]<class T>(const T* planes) {
+    for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
+      const auto* x = bundle.read(planes, windows.inputs);
+      windows.for_each([&](int64_t position, const auto& taps, int64_t) {
+        bundle.write_places(result.as<int64_t>(), windows.outputs, position,
+                            place_of_largest<Bundle>(x, taps));
+      });
+    });
+  };
+  if (values->dtype == DType::Float32) return find(values.as<float>());
+  values->dtype == DType::Float64 ? find(values.as<double>()) : find(values.as<int64_t>());
+}
+
+template <class T>
+void route_to_largest(const Windows& windows, const T* grad, const T* input, T* result) {
+  for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
+    const auto *x = bundle.read(input, windows.inputs), *g = bundle.read(grad, windows.outputs);
+    bundle.write(result, windows.inputs, [&]<class V>(V* dx) {
+      std::fill_n(dx, windows.inputs, V{});
+      windows.for_each([=](int64_t position, const auto& taps, int64_t) {
+        const auto found = place_of_largest<Bundle>(x, taps);
+        const V upstream = g[position];
+        if constexpr (std::is_same_v<V, T>) {
+          dx[found] += upstream;
+        } else {
+          taps([&](int64_t place) {
+            dx[place] += found == static_cast<typename Bundle::Place>(place) ? upstream : V{};
+          });
+        }
+      });
+    });
+  });
+}
+
+// Adds up a large window in stretches, so that rounding errors do not grow with its size.
+template <class V, class Taps>
+V window_sum(const V* x, const Taps& taps) {
+  constexpr int kStretch = 256;
+  V total{}, partial{};
+  int count = 0;
+  taps([&](int64_t place) {
+    partial += x[place];
+    if (++count % kStretch == 0) total += std::exchange(partial, V{});
+  });
+  return total + partial;
+}
+
+// A `divisor` of 0 stands for each window's own count.
+void average(const Windows& windows, const Array& input, int64_t divisor, const Array& result) {
+  compute_floats(result, [&]<class T>(T* planes) {
+    const Staged values = dense(input);
+    for_each_bundle<T>(windows, [&](auto bundle) {
+      const auto* x = bundle.read(values.as<T>(), windows.inputs);
+      bundle.write(planes, windows.outputs, [&](auto* out) {
+        windows.for_each([=](int64_t position, const auto& taps, int64_t count) {
+          out[position] = window_sum(x, taps) / static_cast<T>(divisor ? divisor : count);
+        });
+      });
+    });
+  });
+}
+
+void spread(const Windows& windows, const Array& grad, int64_t divisor, const Array& result) {
+  compute_floats(result, [&]<class T>(T* planes) {
+    const Staged upstream = dense(grad);
+    for_each_bundle<T>(windows, [&](auto bundle) {
+      const auto* g = bundle.read(upstream.as<T>(), windows.outputs);
+      bundle.write(planes, windows.inputs, [&]<class V>(V* dx) {
+        std::fill_n(dx, windows.inputs, V{});
+        windows.for_each([=](int64_t position, const auto& taps, int64_t count) {
+          const V share = g[position] / static_cast<T>(divisor ? divisor : count);
+          taps([&](int64_t place) { dx[place] += share; });
+        });
+      });
+    });
+  });
+}
+
+}  // namespace
+
+void max_pool(const Array& input, const Dims& kernel_size, const Dims& stride, const Dims& padding,
+              const Dims& dilation, bool, const Array& result) {
+  compute(result, [&]<class T>(T* out) {
+    const Windows windows(input.shape, result.shape, kernel_size, stride, padding, dilation, false);
+    take_largest(windows, dense(input).as<T>(), out);
+  });
+}
+
+void max_pool_grad(const Array& grad, const Array& input, const Dims& kernel_size,
+                   const Dims& stride, const Dims& padding, const Dims& dilation, bool,
+                   const Array& result) {
+  compute_floats(result, [&]<class T>(T* dx) {
+    const Windows windows(input.shape, grad.shape, kernel_size, stride, padding, dilation, false);
+    route_to_largest(windows, dense(grad).as<T>(), dense(input).as<T>(), dx);
+  });
+}
+
+void max_pool_indices(const Array& input, const Dims& kernel_size, const Dims& stride,
+                      const Dims& padding, const Dims& dilation, bool, const Array& result) {
+  find_largest({input.shape, result.shape, kernel_size, stride, padding, dilation, false}, input,
+               result);
+}
+
+void adaptive_max_pool_indices(const Array& input, const Dims& output_size, const Array& result) {
+  find_largest({input.shape, result.shape, output_size.size()}, input, result);
+}
+
+void avg_pool(const Array& input, const Dims& kernel_size, const Dims& stride, const Dims& padding,
+              const Dims& dilation, bool, bool count_include_pad, int64_t divisor,
+              const Array& result) {
+  average({input.shape, result.shape, kernel_size, stride, padding, dilation, count_include_pad},
+          input, divisor, result);
+}
+
+void avg_pool_grad(const Array& grad_output, const Dims&, const Dims& kernel_size,
+                   const Dims& stride, const Dims& padding, const Dims& dilation, bool,
+                   bool count_include_pad, int64_t divisor, const Array& result) {
+  const Windows windows(result.shape, grad_output.shape, kernel_size, stride, padding, dilation,
+                        count_include_pad);
+  spread(windows, grad_output, divisor, result);
+}
+
+void adaptive_avg_pool(const Array& input, const Dims& output_size, const Array& result) {
+  average({input.shape, result.shape, output_size.size()}, input, 0, result);
+}
+
+void adaptive_avg_pool_grad(const Array& grad_output, const Dims& input_size, const Array& result) {
+  spread({result.shape, grad_output.shape, input_size.size()}, grad_output, 0, result);
+}
+
+}  // namespace proa::kernels

@@ -1,0 +1,73 @@
+// Where the windows of a pooling lie in one plane, which has up to three axes.
+#pragma once
+
+#include <vector>
+
+#include "core/array.h"
+
+namespace proa::kernels {
+
+class Windows {
+ public:
+  // Windows that slide. The last `kernel.size()` axes of `input` and `output` are the plane's.
+  Windows(const Dims& input, const Dims& output, const Dims& kernel, const Dims& stride,
+          const Dims& padding, const Dims& dilation, bool count_padding);
+  // Windows that share out the last `rank` axes as evenly as they can.
+  Windows(const Dims& input, const Dims& output, int64_t rank);
+
+  // Calls body(position, taps, count) for each window in order. `taps(visit)` calls `visit` with
+  // the place of each element in the window, in order, and `count` is what an average divides by.
+  template <class Body>
+  void for_each(const Body& body) const {
+    const int64_t layer_step = steps_[0], row_step = steps_[1], step = steps_[2];
+    int64_t position = 0;
+    for (const Span layers : spans_[0]) {
+      for (const Span rows : spans_[1]) {
+        for (const Span columns : spans_[2]) {
+          const int64_t first = layers.first + rows.first + columns.first;
+          const auto run = [&](auto depth, auto height, auto width) {
+            const auto taps = [=](const auto& visit) {
+              for (int64_t d = 0; d < depth; ++d) {
+                for (int64_t h = 0; h < height; ++h) {
+                  const int64_t start = first + d * layer_step + h * row_step;
+                  for (int64_t w = 0; w < width; ++w) visit(start + w * step);
+                }
+              }
+            };
+            body(position++, taps, layers.counted * rows.counted * columns.counted);
+          };
+          // The common squares are unrolled.
+          const int64_t side = layers.taps == 1 && rows.taps == columns.taps ? rows.taps : 0;
+          if (side == 2) {
+            run(Fixed<1>(), Fixed<2>(), Fixed<2>());
+          } else if (side == 3) {
+            run(Fixed<1>(), Fixed<3>(), Fixed<3>());
+          } else {
+            run(layers.taps, rows.taps, columns.taps);
+          }
+        }
+      }
+    }
+  }
+
+  int64_t planes = 1, inputs = 1, outputs = 1;  // the last two count one plane's elements
+  int64_t most_taps = 1;
+
+ private:
+  template <int64_t kValue>
+  using Fixed = std::integral_constant<int64_t, kValue>;
+
+  // A window along one axis, without what lies outside the input. `first` is a place in the plane.
+  struct Span {
+    int64_t first, taps, counted;
+  };
+
+  // `locate(axis, size, count, i)` gives the span of window i, in steps along that axis.
+  template <class Locate>
+  void lay_out(const Dims& input, const Dims& output, const Dims& dilation, const Locate& locate);
+
+  std::vector<Span> spans_[3];
+  int64_t steps_[3] = {};
+};
+
+}  // namespace proa::kernels
