@@ -13,6 +13,7 @@
 #include "python/dlpack.h"
 #include "python/entry.h"
 #include "python/errors.h"
+#include "python/guards.h"
 #include "python/recorder.h"
 #include "python/signature.h"
 #include "python/tensor_type.h"
@@ -224,6 +225,7 @@ PyObject* create_module() {
   add_object(module.get(), "DyGradNode", create_node_type());
   runtime::add_to_module(module.get());
   lazy::add_to_module(module.get());
+  add_guard_types(module.get());
   for (auto group : {autograd_functions, observer_functions, recorder_functions, tensor_functions,
                      setting_functions}) {
     add_functions(module.get(), group());

@@ -66,6 +66,37 @@ class Plan:
     def run(self, inputs: Sequence[Tensor], /) -> list[Tensor] | None:
         """The results, or None where the inputs do not fit the plan."""
 
+MISSING: Any
+"""What a guard reads from an empty place."""
+
+class Shortcut:
+    """Guards and what to run if they hold, for the grad mode and default dtype in which it is made.
+
+    `slots` picks the tensors among the guards' values. Then `finish(values, tensors)` runs, or
+    else `network` does, on the tensors at `inputs`, to give its outputs at `returned`.
+    """
+
+    def __new__(
+        cls,
+        guards: tuple[tuple[int, tuple[int, ...], object, int, object], ...],
+        slots: Sequence[int],
+        written: bytes | None,
+        signature: bytes,
+        finish: Callable[[list[Any], list[Any]], Any],
+        network: object,
+        inputs: Sequence[int],
+        returned: int | tuple[int, ...],
+        /,
+    ) -> Shortcut: ...
+    def check(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> int:
+        """How many guards hold before the first that does not."""
+
+class Dispatcher:
+    """A call takes the first shortcut that fits, or else goes to `self._miss(args, kwargs)`."""
+
+    _shortcuts: tuple[Shortcut, ...]
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
 def is_grad_enabled() -> bool: ...
 def set_grad_enabled(mode: bool, /) -> bool:
     """Gives the mode from before."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+import warnings
 from types import FrameType
 
 PACKAGE = os.path.dirname(__file__) + os.sep
@@ -34,3 +35,11 @@ def is_library_frame(frame: FrameType) -> bool:
     return is_proa(frame.f_code.co_filename) or is_library(
         names.get("__name__"), names.get("__file__")
     )
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warns at the user's line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_library_frame(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -12,4 +12,4 @@ def backends(request):
 
 @pytest.fixture
 def compiled(backends):
-    return functools.partial(proa.compile, backends=backends)
+    return functools.partial(proa.compile, backends=backends, fullgraph=True)

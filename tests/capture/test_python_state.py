@@ -8,7 +8,9 @@ import functools
 import gc
 import itertools
 import logging
+import math
 import operator
+import os
 import pickle
 import random
 import sys
@@ -26,8 +28,8 @@ SCALE = 1.0
 CALLS = 0
 
 
-def compiled(function):
-    return proa.compile(function, backends=("cpu",))
+def compiled(function, fullgraph=True):
+    return proa.compile(function, backends=("cpu",), fullgraph=fullgraph)
 
 
 def test_a_changed_global_is_seen(monkeypatch):
@@ -196,7 +198,7 @@ def test_train_and_eval_inside_take_effect():
     for _ in range(3):
         assert train(proa.ones(())).item() == 0 and model[0].training
         assert evaluate(proa.ones(())).item() == 1 and not model[0].training
-    assert len(train.programs) == 2 and len(evaluate.programs) == 1
+    assert len(train.programs) == 1 and len(evaluate.programs) == 1
 
 
 def test_lookups_keys_and_logging_cost_no_capture():
@@ -275,11 +277,151 @@ def test_state_that_the_function_does_not_read_costs_no_capture():
     assert trainer.weight.item() == 0.125 and len(trainer.advance.programs) == 1
 
 
-def test_endless_recompiling_warns_and_stays_bounded():
-    scale = compiled(lambda x, by: x * by)
-    with pytest.warns(RuntimeWarning, match="passed as a tensor"):
-        assert [scale(proa.ones(()), by).item() for by in range(70)] == list(range(70))
-    assert len(scale.programs) == 64
+def test_a_number_that_keeps_changing_becomes_an_input():
+    options = argparse.Namespace(rate=0.5)
+
+    def scaled(x, step, table):
+        warmth = min(1.0, step / 4) * math.cos(options.rate)
+        shifted = x + step // 2 if step % 2 else x.clamp(max=table["top"])
+        return shifted * warmth, x.long() * step, proa.tensor(options.rate), step**2 + 1
+
+    fast, x = compiled(scaled), proa.linspace(-3, 3, 5)
+    for step in range(-9, 9):
+        options.rate = step / 7
+        ours, theirs = (f(x, step, {"top": step / 3}) for f in (fast, scaled))
+        assert all(
+            a.dtype is b.dtype and a.equal(b) for a, b in zip(ours[:3], theirs, strict=False)
+        )
+        assert ours[3] == theirs[3] and type(ours[3]) is int
+    assert len(fast.programs) == 3 and "`step` changed" in fast.recompiles[0]
+
+
+def test_a_varying_number_keeps_pythons_errors_and_range():
+    fast = compiled(lambda x, n: (x * (1 / n), n * n))
+    assert [fast(proa.ones(()), n)[1] for n in (1, 2, 2**40)] == [1, 4, 2**80]
+    with pytest.raises(ZeroDivisionError):
+        fast(proa.ones(()), 0)
+
+
+def test_endless_recompiling_warns_once_and_stays_bounded():
+    ones = compiled(lambda count: proa.ones(count), fullgraph=False)
+    with pytest.warns(proa.jit.CaptureWarning, match="64 times, and now `count` changed") as given:
+        assert [len(ones(count)) for count in range(70)] == list(range(70))
+    assert len(ones.programs) == 64 and len(given) == 1
+
+
+def test_hooks_methods_and_the_environment_are_seen(monkeypatch):
+    class Net(nn.Module):
+        def forward(self, x):
+            return x * float(os.environ.get("PROA_TEST_FACTOR", "1"))
+
+    model, x = Net(), proa.ones(())
+    fast = compiled(model)
+    assert fast(x).item() == 1
+    monkeypatch.setenv("PROA_TEST_FACTOR", "2")
+    assert fast(x).item() == 2
+    with model.register_forward_hook(lambda module, args, result: result + 1):
+        assert fast(x).item() == 3
+    assert fast(x).item() == 2
+    Net.forward = lambda self, x: -x
+    assert fast(x).item() == -1
+    model.forward = lambda x: x * 7
+    assert fast(x).item() == 7
+
+
+def test_stores_are_made_on_each_call():
+    class Cell(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", proa.zeros(()))
+            self.hidden, self.seen = None, {}
+
+        def forward(self, x):
+            self.hidden = x if self.hidden is None else self.hidden * 2 + x
+            self.total = self.total + x
+            self.seen["last"] = [x + 1, "label"]
+
+    cell = Cell()
+    fast = compiled(cell)
+    for n in (1.0, 2.0, 3.0, 4.0):
+        fast(proa.tensor(n))
+    assert (cell.hidden.item(), cell.state_dict()["total"].item()) == (26, 10)
+    assert cell.seen["last"][0].item() == 5 and len(fast.programs) == 2
+
+
+def test_new_arguments_of_an_old_kind_cost_no_capture():
+    @dataclasses.dataclass
+    class Batch:
+        x: proa.Tensor
+        tags: tuple = ()
+
+        def __post_init__(self):
+            self.twice = self.x * 2
+
+    def apply(batch, extra, function):
+        extra["out"] = function(batch.twice)
+        return Batch(extra["out"], batch.tags)
+
+    fast = compiled(apply)
+    for n in map(proa.tensor, (1.0, 2.0, 3.0)):
+        extra = {}
+        result = fast(Batch(n, ("a",)), extra, lambda x, n=n: x + n)
+        assert (result.twice.item(), result.tags) == (6 * n.item(), ("a",))
+        assert extra["out"] is result.x
+    assert len(fast.programs) == 1
+
+
+def test_what_is_not_captured_has_each_effect_once_and_warns_once(capsys):
+    state, log, array = argparse.Namespace(count=0, last=None), [], np.zeros(1)
+
+    def step(x):
+        x.add_(1)
+        state.last, state.count = x * 2, state.count + 1
+        array[0] += 1
+        print("step")  # here
+        log.append(x.item())
+        return proa.rand(())
+
+    fast, x = compiled(step, fullgraph=False), proa.zeros(())
+    proa.manual_seed(0)
+    with pytest.warns(proa.jit.CaptureWarning, match=r"test_python_state.py:\d+") as given:
+        draws = [fast(x).item() for _ in range(12)]
+    proa.manual_seed(0)
+    assert draws == [proa.rand(()).item() for _ in range(12)] and len(given) == 1
+    assert log == list(range(1, 13)) and capsys.readouterr().out == "step\n" * 12
+    assert (state.count, state.last.item(), array[0], fast.programs) == (12, 24, 12, [])
+
+
+def test_only_the_calls_that_need_python_run_it(capsys):
+    def step(x, verbose):
+        if verbose:
+            print(x.item())
+        return x + 1
+
+    fast = compiled(step, fullgraph=False)
+    with pytest.warns(proa.jit.CaptureWarning):
+        assert [fast(proa.ones(()), n % 2 == 0).item() for n in range(4)] == [2] * 4
+    assert capsys.readouterr().out == "1.0\n" * 2 and len(fast.programs) == 1
+
+
+def test_the_functions_own_error_comes_after_its_effects():
+    def step(x):
+        x.add_(1)
+        return x @ x
+
+    x = proa.zeros(2, 3)
+    with pytest.raises(proa.ShapeError):
+        compiled(step, fullgraph=False)(x)
+    assert x.sum().item() == 6
+
+
+def test_code_that_is_entered_unconverted_is_never_trusted():
+    class Key:
+        def __lt__(self, other):
+            return SCALE > 0
+
+    with pytest.raises(proa.jit.CaptureError, match="__lt__ is called by code that cannot"):
+        compiled(lambda: len(sorted([Key(), Key()])))()
 
 
 def count_globally(x):
@@ -288,7 +430,7 @@ def count_globally(x):
 
 
 def uncapturable():
-    log, counter, holder = [], itertools.count(), argparse.Namespace()
+    log, counter, holder = [], itertools.count(), argparse.Namespace(count=0)
     listed = enumerate([1, 2])
     numbers, generator, array = (n for n in range(9)), np.random.default_rng(), np.zeros(1)
 
@@ -296,7 +438,7 @@ def uncapturable():
         return x.item()  # here
 
     def branch(x):
-        return x if x > 0 else -x  # here
+        return x if x > 0 else "negative"  # here
 
     def to_numpy(x):
         return x.numpy()  # here
@@ -339,8 +481,8 @@ def uncapturable():
     def appending(x):
         log.append(x)  # here
 
-    def storing(x):
-        holder.kept = x  # here
+    def counting_in_an_attribute(x):
+        holder.count += 1  # here
 
     def swallowing(x):
         try:
@@ -375,10 +517,10 @@ def test_a_grad_mode_that_is_left_changed_is_refused():
 
 
 def test_changed_arguments_and_opaque_results_are_refused():
-    with pytest.raises(proa.jit.CaptureError, match="list or dict"):
+    with pytest.raises(proa.jit.CaptureError, match="changes `items`"):
         compiled(lambda items: items.append(1))([proa.ones(())])
-    with pytest.raises(proa.jit.CaptureError, match="returns a Namespace"):
-        compiled(lambda x: argparse.Namespace(x=x))(proa.ones(()))
+    with pytest.raises(proa.jit.CaptureError, match="a function that the function makes"):
+        compiled(lambda x: lambda: x)(proa.ones(()))
 
 
 def test_python_is_still_watched_after_an_inner_gradient():
@@ -387,7 +529,7 @@ def test_python_is_still_watched_after_an_inner_gradient():
         return slope * time.time()
 
     with pytest.raises(proa.jit.CaptureError, match=r"time\(\) would run only once"):
-        proa.compile(step)(proa.ones(3, requires_grad=True))
+        compiled(step)(proa.ones(3, requires_grad=True))
 
 
 def test_equal_functions_of_two_modules_each_have_their_globals_guarded():

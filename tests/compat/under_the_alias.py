@@ -49,17 +49,16 @@ def test_shims_stay_out_of_proa():
     assert torch.cuda and torch.autograd.Variable and torch.jit.is_scripting
     assert not hasattr(proa, "cuda")
     assert not hasattr(proa.autograd, "Variable")
-    assert not hasattr(proa.jit, "is_scripting")
     assert proa.__version__ != torch.__version__
 
 
 def test_what_proa_gains_appears_and_displaces_a_stand_in(monkeypatch, tmp_path):
     (tmp_path / "novel.py").write_text("answer = 42")
     monkeypatch.setattr(proa.nn, "__path__", [*proa.nn.__path__, str(tmp_path)])
-    monkeypatch.setattr(proa.jit, "annotate", "its own", raising=False)
+    monkeypatch.setattr(proa.nn, "DataParallel", "its own", raising=False)
     from torch.nn.novel import answer
 
-    assert (answer, torch.jit.annotate) == (42, "its own")
+    assert (answer, torch.nn.DataParallel) == (42, "its own")
 
 
 def test_what_proa_lacks_says_so_and_can_be_probed():

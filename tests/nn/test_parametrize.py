@@ -27,7 +27,12 @@ NORMS = {
 
 @pytest.mark.parametrize(
     ("prefix", "mode"),
-    [("", "eager"), (NEWER, "eager"), pytest.param(NEWER, "compiled", marks=pytest.mark.slow)],
+    [
+        ("", "eager"),
+        ("", "compiled"),
+        (NEWER, "eager"),
+        pytest.param(NEWER, "compiled", marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize(
     ("name", "build", "options"), [(name, *case) for name in NORMS for case in NORMS[name]]

@@ -164,7 +164,7 @@ def test_stepping_inside_a_compiled_function_names_the_line(name):
     metric, before = [1.0] * (name == "plateau"), run.scheduler.state_dict()
     line = inspect.currentframe().f_lineno + 2
     with pytest.raises(proa.jit.CaptureError, match=rf"(?s)step\(\).*outside.*scheduler.py:{line}"):
-        proa.compile(lambda: run.scheduler.step(*metric))()
+        proa.compile(lambda: run.scheduler.step(*metric), fullgraph=True)()
     assert run.scheduler.state_dict() == before
 
 

@@ -84,6 +84,14 @@ class Replay:
             slots[slot] = read()
         return slots
 
+    def direct_route(self) -> tuple[list[int], tuple[int, ...]] | None:
+        """The inputs' slots and the returned outputs, if a run is nothing but the program's."""
+        returned = tuple([position - len(self._template) for position in self._returned])
+        effects = (self._flags, self._copies, self._views, self._data, self._new_grads)
+        if self._node or self._unrelated or self._remainders or any(effects):
+            return None
+        return (self._input_slots, returned) if min(returned, default=0) >= 0 else None
+
     def run(self, slots: list[Any]) -> list[Tensor]:
         for (computed, target), where in self._unrelated:
             if _C.depends_on(slots[computed], slots[target]):

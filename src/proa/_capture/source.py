@@ -27,8 +27,11 @@ class CaptureError(RuntimeError):
     """The code does something that a program cannot repeat. The message names the line."""
 
     __module__ = "proa.jit"
+    where: SourceLine | None = None
 
     @classmethod
     def at(cls, cause: str, where: SourceLine | None = None) -> CaptureError:
         where = where or user_line()
-        return cls(f"{cause}\n  at {where}" if where else cause)
+        error = cls(f"{cause}\n  at {where}" if where else cause)
+        error.where = where
+        return error

@@ -1,6 +1,27 @@
 """Compiles Python functions into programs."""
 
-from proa._capture.source import CaptureError
-from proa.jit._to_static import to_static
+from typing import Final
 
-__all__ = ["CaptureError", "to_static"]
+from proa._capture.source import CaptureError
+from proa.jit._export import InputSpec
+from proa.jit._markers import annotate, export, ignore, is_scripting, is_tracing, unused
+from proa.jit._recorder import TracerWarning
+from proa.jit._script import script, trace
+from proa.jit._to_static import CaptureWarning, to_static
+
+__all__ = [
+    "CaptureError",
+    "CaptureWarning",
+    "Final",
+    "InputSpec",
+    "TracerWarning",
+    "annotate",
+    "export",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "script",
+    "to_static",
+    "trace",
+    "unused",
+]

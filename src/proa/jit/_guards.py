@@ -1,101 +1,189 @@
-"""Checks that the Python values which a capture read still hold."""
+"""Guards: how to read again each outside value that a capture read, and what it must be.
+
+A guard reads from the values of earlier ones, so a list, a tensor or an argument may give way to a
+like one. csrc/python/guards.cc runs them.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import partial
-from heapq import heappop, heappush
-from itertools import compress
-from operator import call, is_not
-from typing import Any, Literal, NamedTuple
+import enum
+import functools
+import types
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
 
-from proa._C import Tensor
-from proa._capture.structure import same
+from proa._C import MISSING, Tensor
+from proa._capture.source import user_line
+from proa._capture.structure import is_immutable
 from proa.ir import SourceLine
 
-# By the id of an object that a capture met, what stands in its place now.
-Replacements = dict[int, Any]
+
+class Read(enum.IntEnum):
+    ARGS = 0
+    KWARGS = enum.auto()
+    CONSTANT = enum.auto()  # the key itself
+    AGAIN = enum.auto()  # the owner itself, for a second test
+    ITEM = enum.auto()  # of a dict, list or tuple, whatever a subclass would do
+    LENGTH = enum.auto()  # of a list or tuple
+    TYPE = enum.auto()
+    NAMESPACE = enum.auto()  # the owner's `__dict__`
+    INHERITED = enum.auto()  # what a class or its bases hold under the key
+    FIELD = enum.auto()  # an attribute that C code looks up
+    CELL = enum.auto()
+    CALL = enum.auto()  # key(*owners)
+    GRAD = enum.auto()
+    NUMBER = enum.auto()  # as a 0-d tensor, whose dtype is the key
 
 
-class Guard(NamedTuple):
-    get: Callable[..., Any]
-    arguments: tuple[Any, ...]  # the first is the object that is looked into
-    expected: Any
+class Test(enum.IntEnum):
+    NOTHING = 0
+    IS = enum.auto()
+    EQUAL = enum.auto()  # and of the same type, item by item; tensors by identity
+    TYPE = enum.auto()
+    ALIAS = enum.auto()  # is the value of the guard at the expected index
+    KEYS = enum.auto()  # of a dict, in order
+    SHAPE = enum.auto()
+
+
+@dataclass(eq=False, slots=True)
+class Guard:
+    index: int
+    read: Read
+    owners: tuple[Guard, ...]
+    key: Any
+    value: Any  # during the capture
     label: str
     where: SourceLine | None
-    # "place": `get` gives an object that is kept somewhere. "copy": it makes a new one each time.
-    # "fixed": it needs checking only if the object that is looked into has been replaced.
-    kind: Literal["place", "copy", "fixed"] = "place"
+    path: int  # the same for this place in each capture
+    test: Test = Test.NOTHING
+    expected: Any = None
 
-    def read(self) -> Any:
-        return self.get(*self.arguments)
+    def require(self, test: Test, expected: Any) -> Guard:
+        self.test, self.expected = test, expected
+        return self
 
-    def holds(self) -> bool:
-        try:
-            return same(self.get(*self.arguments), self.expected)
-        except LookupError:
-            return False
+    def fix(self) -> Any:
+        """From now on the value may neither change nor give way to a like one."""
+        if self.test is Test.TYPE:
+            self.require(Test.EQUAL if is_plain(self.value) else Test.IS, self.value)
+        return self.value
+
+
+def is_plain(value: object) -> bool:
+    """Whether all that matters about a value is what it equals."""
+    if isinstance(value, tuple):
+        return all(map(is_plain, value))
+    if isinstance(value, slice):
+        return is_plain((value.start, value.stop, value.step))
+    return value is Ellipsis or (is_immutable(value) and not isinstance(value, enum.Enum))
+
+
+def is_record(value: object) -> bool:
+    """An object that is made to carry a few fields, and so is often made anew for each call."""
+    cls = type(value)
+    is_dataclass = hasattr(cls, "__dataclass_fields__") and not callable(value)
+    return is_dataclass or cls is types.SimpleNamespace
 
 
 def _is_replaceable(value: object) -> bool:
-    """Whether guards cover all that code can learn from `value`, short of its identity."""
-    return type(value) in (list, dict, tuple) or isinstance(value, Tensor)
+    if isinstance(value, types.FunctionType):
+        return "<" in value.__qualname__  # a closure or a lambda
+    return isinstance(value, _REPLACEABLE) or is_record(value)
+
+
+_REPLACEABLE = (Tensor, list, tuple, dict, set, types.MethodType, types.CellType, functools.partial)
 
 
 class Guards:
-    """A list, dict, tuple or tensor may give way to a like one, in all of its places at once."""
+    def __init__(self) -> None:
+        self.all: list[Guard] = []
+        self._doubles: list[object] = []
+        self._places: dict[Hashable, Guard] = {}
+        self._firsts: dict[int, Guard] = {}  # by an outside object's id, the guard that found it
 
-    def __init__(self, guards: Iterable[Guard], pinned: Iterable[object] = ()) -> None:
-        """A container's guard comes before those of its items. `pinned` has unguarded places."""
-        self._all = list(guards)
-        self._pinned = {id(value): value for value in pinned}
-        self._copies = [guard for guard in self._all if guard.kind == "copy"]
-        self._places = [i for i, guard in enumerate(self._all) if guard.kind == "place"]
-        places = [self._all[i] for i in self._places]
-        self._reads = [partial(guard.get, *guard.arguments) for guard in places]
-        self._expected = [guard.expected for guard in places]
-        # By an object's id, the guards that expect it or look into it.
-        self._touching: defaultdict[int, list[int]] = defaultdict(list)
-        for i, guard in enumerate(self._all):
-            for value in (guard.expected, *guard.arguments[:1]):
-                if guard.kind != "copy" and _is_replaceable(value):
-                    self._touching[id(value)].append(i)
+    def knows(self, value: object) -> bool:
+        return id(value) in self._firsts
 
-    def check(self) -> Replacements | Guard:
-        """What has been replaced, or else a guard that is broken."""
-        try:
-            # No Python frame is entered for what has not changed.
-            differs = map(is_not, map(call, self._reads), self._expected)
-            changed = list(compress(self._places, differs))
-        except LookupError:
-            changed = self._places.copy()
-        for guard in self._copies:
-            if not guard.holds():
-                return guard
-        return self._follow(changed) if changed else {}
+    def of(self, value: object) -> Guard:
+        """An object that came by no guarded way stands for itself."""
+        if guard := self._firsts.get(id(value)):
+            return guard
+        name = getattr(value, "__name__", None) if isinstance(value, _NAMED) else None
+        guard = self.append(Read.CONSTANT, (), value, value, name or type(value).__name__)
+        if not is_plain(value):
+            self._firsts[id(value)] = guard
+        return guard
 
-    def _follow(self, pending: list[int]) -> Replacements | Guard:
-        """Goes through a heap of guards in order, so that containers are settled before items."""
-        now: Replacements = {}
-        while pending:
-            guard = self._all[heappop(pending)]
-            owner, *rest = guard.arguments
-            expected = guard.expected
-            try:
-                found = guard.get(now.get(id(owner), owner), *rest)
-            except LookupError:
-                return guard
-            if not _is_replaceable(expected):
-                if not same(found, expected):
-                    return guard
-            elif id(expected) in now:
-                if found is not now[id(expected)]:
-                    return guard
-            elif found is not expected:
-                if type(found) is not type(expected) or id(expected) in self._pinned:
-                    return guard
-                now[id(expected)] = found
-                for i in self._touching[id(expected)]:
-                    heappush(pending, i)
-        return now
+    def add_double(self, copy: object, guard: Guard) -> None:
+        """Code is given `copy` in place of the guard's value."""
+        self._firsts[id(copy)] = guard
+        self._doubles.append(copy)
+
+    def pin(self, value: object) -> None:
+        """For an outside object whose identity matters, or that is reached unguarded too."""
+        if isinstance(value, tuple):
+            for part in value:
+                self.pin(part)
+        elif not is_plain(value) and not (isinstance(value, Tensor) and value._symbol):
+            self.of(value).fix()
+
+    def find(self, read: Read, owner: Guard, key: Any) -> Guard | None:
+        return self._places.get((read, owner, type(key), key))
+
+    def add(self, read: Read, owner: Guard, key: Any, value: Any, label: str) -> Guard:
+        """The one guard of a place, which was found to hold `value`."""
+        if (guard := self.find(read, owner, key)) is None:
+            guard = self.expect(self.append(read, (owner,), key, value, label))
+            self._places[read, owner, type(key), key] = guard
+        return guard
+
+    def append(
+        self, read: Read, owners: tuple[Guard, ...], key: Any, value: Any, label: str
+    ) -> Guard:
+        """A guard that tests nothing yet."""
+        name = key if isinstance(key, str | int) else id(key)
+        path = hash((read, name, *[owner.path for owner in owners]))
+        guard = Guard(len(self.all), read, owners, key, value, label, user_line(), path)
+        self.all.append(guard)
+        return guard
+
+    def expect(self, guard: Guard) -> Guard:
+        """Gives a guard the test that suits its value."""
+        value = guard.value
+        if value is MISSING or value is None or isinstance(value, bool):
+            return guard.require(Test.IS, value)
+        if is_plain(value):
+            return guard.require(Test.EQUAL, value)
+        first = self._firsts.setdefault(id(value), guard)
+        if not _is_replaceable(value):
+            return guard.require(Test.IS, value)
+        if first is guard:
+            return guard.require(Test.TYPE, type(value))
+        return guard.require(Test.ALIAS, first.index)
+
+    def observe(self, function: Callable[..., Any], *owners: Any, label: str = "") -> Any:
+        """`function(*owners)`, which each call repeats. It must have no effect."""
+        guards = tuple(map(self.of, owners))
+        guard = self.append(
+            Read.CALL, guards, function, function(*owners), label or guards[0].label
+        )
+        return self.expect(guard).value
+
+    def compare(self, function: Callable[..., Any], *owners: Any, label: str = "") -> Any:
+        """As `observe`, for a function that gives a fresh summary."""
+        guards = tuple(map(self.of, owners))
+        value = function(*owners)
+        guard = self.append(Read.CALL, guards, function, value, label or guards[0].label)
+        return guard.require(Test.EQUAL, value).value
+
+    def native(self) -> tuple[tuple[int, tuple[int, ...], object, int, object], ...]:
+        return tuple(
+            [
+                (x.read, tuple([owner.index for owner in x.owners]), x.key, x.test, x.expected)
+                for x in self.all
+            ]
+        )
+
+
+_NAMED = (type, types.ModuleType, types.FunctionType)

@@ -3,108 +3,153 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import sys
 import threading
 import types
-import warnings
-from collections import deque
-from collections.abc import Callable, Hashable, Sequence
-from itertools import repeat
+from collections.abc import Callable
 from typing import Any, overload
 
 from proa import _C, _debug
-from proa._C import Tensor
 from proa._capture.boundary import Backends
-from proa._capture.structure import take_apart, tensors_and_key
+from proa._capture.source import CaptureError
+from proa._frames import warn
 from proa.ir import Program
-from proa.jit._capture import Capture
-from proa.jit._reachable import Wrapper
+from proa.jit._capture import Args, Attempt, Capture, Kwargs, definition_of, detour
+from proa.jit._markers import Wrapper, exported_methods
+from proa.jit._session import Lessons, Mode, NeedsPython, blame
+from proa.lazy._scope import run_lazily
 from proa.nn import Module
 from proa.runtime._network import resolve_backends
 
 _MOST_PROGRAMS = 64
-_WARN_AT = 16
+_MOST_ABANDONED = 8
 
 
-class CompiledFunction(Wrapper):
+class CaptureWarning(RuntimeWarning):
+    """A compiled function cannot be one program, and so runs its Python on each call."""
+
+    __module__ = "proa.jit"
+
+
+class CompiledFunction(Wrapper, _C.Dispatcher):
     """What `proa.compile` makes of a function."""
 
-    def __init__(self, function: Callable[..., Any], backends: Backends) -> None:
+    def __init__(self, function: Callable[..., Any], backends: Backends, mode: Mode) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
         self._name: str = getattr(function, "__name__", type(function).__name__)
-        self._backends = backends
-        self._captures: dict[Hashable, list[Capture]] = {}
-        self._history: deque[tuple[Hashable, Capture]] = deque()
-        self._count = 0
+        self._backends, self._mode = backends, mode
+        self._captures: list[Capture] = []
+        self._detours: list[_C.Shortcut] = []
+        self._recompiles: list[str] = []
+        self._lessons = Lessons()
+        self._has_warned = False
         self._lock = threading.RLock()
 
     @property
     def programs(self) -> list[Program]:
         """The programs captured so far, oldest first."""
-        return [capture.program for _, capture in self._history]
+        return [capture.program for capture in self._captures]
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        tensors: Sequence[Tensor] = args
-        layout: Hashable = len(args)
-        if kwargs or not all(map(isinstance, args, repeat(Tensor))):
-            tensors, layout = tensors_and_key(args, kwargs)
-        if _C.recorder_for(tensors):
+    @property
+    def recompiles(self) -> list[str]:
+        """For each capture after the first, why the program before it would not do."""
+        return list(self._recompiles)
+
+    def _miss(self, args: Args, kwargs: Kwargs) -> Any:
+        if _C.recorder_for(None) or any(map(_C.recorder_for, (*args, *kwargs.values()))):
             # Inside another recording, this function becomes part of that program.
-            return self._function(*args, **kwargs)
-        key = (layout, _C.signature(tensors, None), _C.is_grad_enabled(), _C.get_default_dtype())
-        for capture in self._captures.get(key, ()):
-            if (slots := capture.accept(tensors)) is not None:
-                return capture.run(slots)
-        capture = self._capture(key, args, kwargs)
-        return capture.run(capture.prepare(tensors))
-
-    def _capture(self, key: Hashable, args: Any, kwargs: Any) -> Capture:
+            return self.__wrapped__(*args, **kwargs)
+        if len(self._captures) >= _MOST_PROGRAMS:
+            reason = self._captures[-1].route.objection(args, kwargs)
+            cause = f"it has been compiled {_MOST_PROGRAMS} times, and now {reason}"
+            error = CaptureError.at(cause, definition_of(self.__wrapped__))
+            return self._instead(error, args, kwargs)
+        if len(self._detours) >= _MOST_ABANDONED:
+            return self._run_lazily(args, kwargs)
         with self._lock:
-            earlier = self._captures.get(key, [])
-            if self._count:
-                self._explain(earlier[0].objection() if earlier else _NEW_ARGUMENTS)
-            capture = Capture(
-                self._function, self._name, *take_apart((args, kwargs)), self._backends
-            )
-            self._count += 1
-            # Lists are replaced, not changed, since other threads may be going through them.
-            self._captures[key] = [capture, *earlier]
-            self._history.append((key, capture))
-            if len(self._history) > _MOST_PROGRAMS:
-                old_key, _ = self._history.popleft()
-                if kept := self._captures.pop(old_key)[:-1]:
-                    self._captures[old_key] = kept
-            return capture
+            attempt, outcome = self._capture(args, kwargs)
+        if isinstance(outcome, Capture):
+            return outcome.run_first()
+        if self._mode is not Mode.PARTIAL and not isinstance(outcome, NeedsPython):
+            raise self._shown(outcome)
+        shortcut = detour(attempt, self._run_lazily)
+        if isinstance(outcome, CaptureError):
+            self._warn(outcome)
+        # If the error is the function's own, it comes again now, after the effects before it.
+        result = self._run_lazily(args, kwargs)
+        self._warn(outcome)
+        self._detours.append(shortcut)
+        self._publish()
+        return result
 
-    def _explain(self, reason: str) -> None:
-        _debug.show(_debug.Level.TIMINGS, f"capturing {self._name} again: {reason}")
-        if self._count == _WARN_AT:
-            warnings.warn(
-                f"{self._name} has been compiled {_WARN_AT} times, now because {reason}. A number"
-                " that keeps changing should be passed as a tensor.",
-                RuntimeWarning,
-                stacklevel=4,
-            )
+    def _capture(self, args: Args, kwargs: Kwargs) -> tuple[Attempt, Capture | Exception]:
+        reason = self._captures[-1].route.objection(args, kwargs) if self._captures else None
+        if reason:
+            _debug.show(_debug.Level.TIMINGS, f"capturing {self._name} again: {reason}")
+        while True:
+            attempt = Attempt(self.__wrapped__, self._mode, self._lessons)
+            try:
+                capture = Capture(attempt, args, kwargs, self._name, self._backends, self._instead)
+            except Exception as error:
+                if attempt.has_recorded and not isinstance(error, CaptureError):
+                    raise  # no fault of the function's
+                if attempt.session.has_learnt:
+                    continue
+                return attempt, error
+            finally:
+                attempt.close()
+            self._captures.append(capture)
+            self._recompiles += [reason] if reason else []
+            self._publish()
+            return attempt, capture
+
+    def _publish(self) -> None:
+        """The tuple is replaced, not changed, since other threads may be going through it."""
+        programs = [capture.route.shortcut for capture in reversed(self._captures)]
+        self._shortcuts = (*programs, *self._detours)
+
+    def _instead(self, error: Exception, args: Args, kwargs: Kwargs) -> Any:
+        """After a failed `assert` too: Python then raises the very error, or catches it."""
+        if isinstance(error, CaptureError):
+            if self._mode is not Mode.PARTIAL:
+                raise self._shown(error)
+            self._warn(error)
+        return self._run_lazily(args, kwargs)
+
+    def _run_lazily(self, args: Args, kwargs: Kwargs) -> Any:
+        return run_lazily(self.__wrapped__, args, kwargs, self._backends)
+
+    def _warn(self, error: Exception) -> None:
+        if not isinstance(error, CaptureError):
+            error = blame(f"on symbolic tensors it raises {error!r}", error)
+        if not self._has_warned and not isinstance(error, NeedsPython):
+            self._has_warned = True
+            warn(f"{self._name} runs lazily, and not as one program: {error}", CaptureWarning)
+
+    def _shown(self, error: Exception) -> Exception:
+        """A script's error quotes the line."""
+        if self._mode is Mode.SCRIPT and isinstance(error, CaptureError) and error.where:
+            text = linecache.getline(error.where.file, error.where.line).strip()
+            error.args = (f"{self._name} cannot be scripted: {error}\n    {text}",)
+        return error
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """A copy captures afresh. A decorated function is found by its name, as a plain one is."""
-        if isinstance(self._function, types.FunctionType):
-            owner: object = sys.modules.get(self._function.__module__)
-            for part in self._function.__qualname__.split("."):
+        function = self.__wrapped__
+        if isinstance(function, types.FunctionType):
+            owner: object = sys.modules.get(function.__module__)
+            for part in function.__qualname__.split("."):
                 owner = getattr(owner, part, None)
             if owner is self:
-                return self._function.__qualname__
-        return CompiledFunction, (self._function, self._backends)
+                return function.__qualname__
+        return CompiledFunction, (function, self._backends, self._mode)
 
     def __repr__(self) -> str:
         return f"<compiled {self._name}>"
-
-
-_NEW_ARGUMENTS = "its arguments (or the grad mode or default dtype) differ from those before"
 
 
 class CompiledModule(Wrapper, Module):
@@ -113,37 +158,55 @@ class CompiledModule(Wrapper, Module):
     It is of the module's class too, so it has the same methods.
     """
 
-    __slots__ = ("__wrapped__", "_compiled")
+    __slots__ = ("__wrapped__", "_compiled", "_methods")
     __wrapped__: Module
     _compiled: CompiledFunction
+    _methods: dict[str, CompiledFunction]
 
     @property
     def programs(self) -> list[Program]:
-        return list(self._compiled.programs)
+        return self._compiled.programs
 
-    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._compiled(*args, **kwargs)
-
-    __call__ = forward
+    @property
+    def recompiles(self) -> list[str]:
+        return self._compiled.recompiles
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _compiled_module, (self.__wrapped__, self._compiled._backends)
+        compiled = self._compiled
+        return _compiled_module, (self.__wrapped__, compiled._backends, compiled._mode)
 
     def __repr__(self) -> str:
         return f"compiled {self.__wrapped__!r}"
 
 
+# CPython gets `__call__` through its descriptor, so a call goes straight to the native path.
+CompiledModule.forward = CompiledModule.__call__ = vars(CompiledModule)["_compiled"]  # type: ignore[method-assign]
+
+
 @functools.cache
-def _compiled_class(cls: type[Module]) -> type[CompiledModule]:
-    return type(cls.__name__, (CompiledModule, cls), {"__module__": __name__})
+def _compiled_class(cls: type[Module], exported: tuple[str, ...]) -> type[CompiledModule]:
+    methods = {name: property(lambda self, name=name: self._methods[name]) for name in exported}  # type: ignore[misc]
+    return type(cls.__name__, (CompiledModule, cls), {"__module__": __name__, **methods})
 
 
-def _compiled_module(module: Module, backends: Backends) -> CompiledModule:
-    compiled = object.__new__(_compiled_class(type(module)))  # type: ignore[arg-type]
+def _compiled_module(module: Module, backends: Backends, mode: Mode) -> CompiledModule:
+    exported = exported_methods(type(module)) if mode is Mode.SCRIPT else ()
+    methods = {name: CompiledFunction(getattr(module, name), backends, mode) for name in exported}
+    compiled = object.__new__(_compiled_class(type(module), exported))  # type: ignore[arg-type]
     object.__setattr__(compiled, "__dict__", vars(module))
     object.__setattr__(compiled, "__wrapped__", module)
-    object.__setattr__(compiled, "_compiled", CompiledFunction(module, backends))
+    object.__setattr__(compiled, "_compiled", CompiledFunction(module, backends, mode))
+    object.__setattr__(compiled, "_methods", methods)
     return compiled
+
+
+def compiled(caller: str, function: Any, backends: Backends, mode: Mode) -> Any:
+    if not callable(function):
+        raise TypeError(f"{caller}: expected a function or a Module, not {type(function).__name__}")
+    if isinstance(function, Wrapper):
+        function = function.__wrapped__
+    make = _compiled_module if isinstance(function, Module) else CompiledFunction
+    return make(function, resolve_backends(backends), mode)
 
 
 @overload
@@ -164,19 +227,13 @@ def to_static(
     backends: Backends = ("jit", "cpu"),
     fullgraph: bool = False,
 ) -> Any:
-    """Compiles a function or module, with the `grad`, `backward` and `step` calls inside it.
+    """Compiles a function or module, with its branches, loops, gradients and optimizer steps.
 
     The Python runs once for each new kind of call, on symbolic tensors; after that only the program
-    does. Each op goes to the first of `backends` that takes it. What a program cannot repeat raises
-    `CaptureError`, which names the line; `fullgraph=True` promises that it always will.
+    does. Each op goes to the first of `backends` that takes it. A function that does what a program
+    cannot repeat runs lazily, with one warning; under `fullgraph=True` it raises `CaptureError`.
     """
-    resolved = resolve_backends(backends)
     if function is None:
+        resolve_backends(backends)
         return functools.partial(to_static, backends=backends, fullgraph=fullgraph)
-    if not callable(function):
-        raise TypeError(f"compile: expected a function or a Module, not {type(function).__name__}")
-    if isinstance(function, Wrapper):
-        function = function.__wrapped__
-    if isinstance(function, Module):
-        return _compiled_module(function, resolved)
-    return CompiledFunction(function, resolved)
+    return compiled("compile", function, backends, Mode.FULLGRAPH if fullgraph else Mode.PARTIAL)

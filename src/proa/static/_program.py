@@ -8,11 +8,9 @@ from typing import Any
 
 from proa import _C, _C_ops, autograd, ir, transforms
 from proa._C import Tensor
-from proa._capture.aliases import Alias
+from proa._capture.declared import declared_input
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.replay import Replay
-from proa._capture.sizes import SymInt
-from proa._capture.tensors import Traced
 from proa.autograd._backward import as_list
 from proa.autograd._recorder import recording
 from proa.rules.dtypes import DType
@@ -71,30 +69,9 @@ def data(name: str, shape: Sequence[int | str | None], dtype: DType | None = Non
     if name in program._feeds:
         raise ValueError(f"data: the program already has an input named {name!r}")
     dtype = _C.get_default_dtype() if dtype is None else dtype
-    if not isinstance(dtype, DType):
-        raise TypeError(f"data: dtype must be a proa.dtype, not {type(dtype).__name__}")
-    sizes = tuple(_size(name, axis, size) for axis, size in enumerate(shape))
     state = program._recorder.state
-    value = state.new_input(ir.TensorType(sizes, dtype), state.slots.add(None), name)
-    program._feeds[name] = value
-    traced = Traced(program._recorder, Alias(value))
-    if dtype.is_floating_point:
-        value.requires_grad = True
-        traced.leaf = value
-        state.leaves[value] = traced
-    return traced.as_tensor()
-
-
-def _size(name: str, axis: int, size: Any) -> ir.Size:
-    if isinstance(size, SymInt) and size.size.name:
-        return size.size
-    if isinstance(size, str) and size.isidentifier():
-        return ir.symbol(size)
-    if size is None or (isinstance(size, int) and size == -1):
-        return ir.symbol(f"{name}.{axis}")
-    if isinstance(size, SymInt | bool) or not hasattr(size, "__index__") or size < 0:
-        raise ValueError(f"data: size {size!r} of {name!r} is no count, None or name")
-    return int(size)
+    program._feeds[name], tensor = declared_input(state, "data", name, shape, dtype, None)
+    return tensor
 
 
 def gradients(

@@ -1,0 +1,356 @@
+"""Runs the branches and loops of converted code: as Python, or as ops where a tensor decides.
+
+A `return`, `break` or `continue` sets the flow's `jump`. Where a tensor decided whether one
+happened, `jump` is a tensor too, and the statements after it are a branch in their turn.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import CellType, GeneratorType
+from typing import Any, NamedTuple
+
+import optree
+
+from proa._C import MISSING, Tensor
+from proa._capture import control
+from proa._capture.control import UNDEFINED, cond, while_loop
+from proa._capture.source import CaptureError
+from proa.jit._guards import is_record
+from proa.jit._journal import get, put
+from proa.jit._session import Session, blame
+
+ONWARD, CONTINUE, BREAK, RETURN = range(4)
+Block = Callable[..., Any]
+# The names that are needed after each jump, and then all that the statement may assign.
+Variables = tuple[tuple[str, ...], ...]
+
+
+@dataclasses.dataclass
+class OpenRange:
+    """A `range` whose ends are known only when the program runs. Only `for` can go through it."""
+
+    start: Any
+    stop: Any
+    step: int
+    rows: Tensor | None = None  # whose rows it gives, in place of their positions
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.start, self.stop, self.step))  # which is refused
+
+
+def is_number(value: object) -> bool:
+    """Whether a tensor stands for what would be a Python number in eager mode."""
+    return isinstance(value, Tensor) and control.is_number(value)
+
+
+def choose(session: Session, test: bool | Tensor, then: Block, otherwise: Block) -> Any:
+    if not isinstance(test, Tensor):
+        return then() if test else otherwise()
+    flow = Flow(session)
+    scope = _Scope(flow, ((),) * 5, then, otherwise)
+    flow.fork(test, lambda: flow.leave(then()), lambda: flow.leave(otherwise()), scope)
+    return flow.result
+
+
+class Flow:
+    """Where one run of a function is going."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.jump: Any = ONWARD
+        self.ways = {ONWARD}  # what `jump` may be
+        self.result: Any = UNDEFINED
+        self.going: Any = False  # whether the loop that is being traced makes another round
+
+    def _go(self, ways: set[int], jump: Any = None) -> None:
+        self.ways, self.jump = ways, jump if len(ways) > 1 else min(ways)
+
+    def leave(self, result: Any) -> None:
+        self.result = result
+        self._go({RETURN})
+
+    def stop(self) -> None:
+        self._go({BREAK})
+
+    def skip(self) -> None:
+        self._go({CONTINUE})
+
+    def recover(self) -> None:
+        """An exception was caught, and ends any jump that was under way."""
+        self.session.state.check_not_refused()
+        self._go({ONWARD})
+
+    def branch(self, test: bool | Tensor, then: Block, otherwise: Block, names: Variables) -> None:
+        if isinstance(test, Tensor):
+            self.fork(test, then, otherwise, _Scope(self, names, then, otherwise))
+        elif test:
+            then()
+        else:
+            otherwise()
+
+    def proceed(self, rest: Block, names: Variables) -> None:
+        if self.ways == {ONWARD}:
+            rest()
+        elif ONWARD in self.ways:
+            self._unless_jumped(rest, _Scope(self, names, rest))
+
+    def _unless_jumped(self, rest: Block, scope: _Scope, jumped: Block = lambda: None) -> None:
+        def onward() -> None:
+            self._go({ONWARD})
+            rest()
+
+        def aside() -> None:
+            self._go(self.ways - {ONWARD}, self.jump)
+            jumped()
+
+        if len(self.ways) > 1 and ONWARD in self.ways:
+            self.fork(self.jump == ONWARD, onward, aside, scope)
+        else:
+            (rest if ONWARD in self.ways else jumped)()
+
+    def fork(self, test: Tensor, then: Block, otherwise: Block, scope: _Scope) -> None:
+        before, ways = scope.snapshot(), set()
+
+        def side(block: Block) -> Any:
+            scope.restore(before)
+            block()
+            ways.update(self.ways)
+            return scope.packed()
+
+        with self._traced():
+            merged = cond(test, lambda: side(then), lambda: side(otherwise))
+        scope.unpack(merged, ways, checked=True)
+
+    @contextmanager
+    def _traced(self) -> Iterator[None]:
+        """An exception from code that may not run at all ends the capture, even if it is caught."""
+        session = self.session
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, CaptureError):
+                cause = f"where a tensor decides what runs, the code raises {error!r}"
+                session.state.refusal = session.state.refusal or blame(cause, error)
+                raise session.state.refusal from error
+            session.state.refusal = session.state.refusal or error
+            raise
+
+    def _absorb(self, way: int) -> None:
+        """A jump has arrived."""
+        if way in self.ways:
+            ways = self.ways - {way} | {ONWARD}
+            self._go(ways, len(ways) > 1 and self.jump * (self.jump != way))
+
+    def for_each(
+        self,
+        items: Iterable[Any],
+        body: Block,
+        ending: Block | None,
+        inside: Variables,
+        after: Variables,
+    ) -> None:
+        if isinstance(items, OpenRange):
+            self._count(items, body, inside)
+            return self._end_loop(ending, after)
+        for done, item in enumerate(items, 1):
+            if self.ways == {ONWARD}:
+                body(item)
+            else:
+                self._unless_jumped(lambda x=item: body(x), _Scope(self, inside, body))  # type: ignore[misc]
+            self._absorb(CONTINUE)
+            if ONWARD not in self.ways:
+                break
+            if len(self.ways) > 1 and self._count_the_rest(items, done, body, inside):
+                break
+        self._end_loop(ending, after)
+
+    def _count_the_rest(self, items: Any, done: int, body: Block, inside: Variables) -> bool:
+        """Once a tensor may end it, a range becomes a loop op, unless its body needs an int."""
+        session = self.session
+        if not hasattr(items, "__len__") and done == _MOST_OPEN_ROUNDS:
+            session.refuse(
+                "a tensor ends this loop over an iterator; loop over a range, or use `while`"
+            )
+        if isinstance(items, GeneratorType):
+            session.refuse("a tensor decides how far this generator runs; make a list of it first")
+        if not isinstance(items, range) or body.__code__ in session.lessons.unrolled:
+            return False
+        if not (rest := items[done:]):
+            return True
+        with self._or_unrolled(body, len(rest) <= _MOST_OPEN_ROUNDS):
+            self._count(OpenRange(rest.start, rest.stop, rest.step), body, inside)
+        return True
+
+    @contextmanager
+    def _or_unrolled(self, body: Block, may_unroll: bool) -> Iterator[None]:
+        """If Python's loop cannot become an op, the next attempt makes a branch of each round."""
+        session = self.session
+        try:
+            yield
+        except CaptureError:
+            if may_unroll and not session.has_learnt:
+                session.lessons.unrolled.add(body.__code__)
+                session.has_learnt = True
+            raise
+
+    def _count(self, bounds: OpenRange, body: Block, inside: Variables) -> None:
+        scope, counter = _Scope(self, inside, body), CellType(bounds.start)
+        scope.carry(counter)
+        is_before = operator.lt if bounds.step > 0 else operator.gt
+
+        def step() -> None:
+            position = counter.cell_contents
+            counter.cell_contents = position + bounds.step
+            body(position if bounds.rows is None else bounds.rows[position])
+
+        def test() -> Any:
+            return control.as_condition(is_before(counter.cell_contents, bounds.stop))
+
+        self._loop(test, step, scope)
+
+    def repeat(
+        self, test: Block, body: Block, ending: Block | None, inside: Variables, after: Variables
+    ) -> None:
+        unrolls = body.__code__ in self.session.lessons.unrolled
+        open_rounds = 0
+        while ONWARD in self.ways:
+            is_open = len(self.ways) > 1
+            if is_open and (not unrolls or open_rounds == _MOST_OPEN_ROUNDS):
+                with self._or_unrolled(body, not unrolls):
+                    self._loop(test, body, _Scope(self, inside, test, body))
+                break
+            going = test()
+            if isinstance(going, Tensor):
+                self._loop(test, body, _Scope(self, inside, test, body), None if is_open else going)
+                break
+            if not going:
+                break
+            open_rounds += is_open
+            self.proceed(body, inside)
+            self._absorb(CONTINUE)
+        self._end_loop(ending, after)
+
+    def _loop(self, test: Block, body: Block, scope: _Scope, going: Tensor | None = None) -> None:
+        ways, answers = set(self.ways), [] if going is None else [going]
+
+        def ask() -> None:
+            answers.append(test())
+            self.going = answers[-1]
+
+        def decide() -> None:
+            self.going = False
+            self._unless_jumped(ask, scope)
+
+        def one_round(*state: Any) -> Any:
+            scope.unpack(state, {ONWARD}, checked=False)
+            body()
+            self._absorb(CONTINUE)
+            decide()
+            ways.update(self.ways)
+            return scope.packed()
+
+        self.going = going
+        if going is None:
+            decide()
+        with self._traced():
+            state = while_loop(lambda going, *_: going, one_round, scope.packed())
+        is_endless = all(answer is True for answer in answers)
+        scope.unpack(state, (ways - {ONWARD} if is_endless else ways) or ways, checked=True)
+        self.going = False
+
+    def _end_loop(self, ending: Block | None, after: Variables) -> None:
+        if ending is None:
+            self._absorb(BREAK)
+        else:
+            self._unless_jumped(ending, _Scope(self, after, ending), lambda: self._absorb(BREAK))
+
+
+_MOST_OPEN_ROUNDS = 256
+
+
+class _Record(NamedTuple):
+    """A dataclass as a nest, which `cond` and `while_loop` can take apart."""
+
+    cls: type
+    fields: dict[str, Any]
+
+
+class _Scope:
+    """The variables that a statement assigns, by way of its closures' cells."""
+
+    def __init__(self, flow: Flow, names: Variables, *blocks: Any) -> None:
+        self._flow = flow
+        cells = {
+            name: cell
+            for block in blocks
+            for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
+        }
+        for name, cell in cells.items():
+            if isinstance(get(cell, None), Iterator) and name not in names[-1]:
+                flow.session.refuse(f"a tensor decides how far the iterator `{name}` advances")
+        self._cells = [cells[name] for name in names[-1]]
+        # Each cell that may be read afterwards, and after which jumps.
+        self._needed = [
+            (cells[name], ways)
+            for name in names[-1]
+            if (ways := {way for way, needed in enumerate(names[:-1]) if name in needed})
+        ]
+
+    def carry(self, cell: CellType) -> None:
+        self._cells.append(cell)
+        self._needed.append((cell, {ONWARD, CONTINUE}))
+
+    def snapshot(self) -> Any:
+        flow = self._flow
+        values = [get(cell, None) for cell in self._cells]
+        return flow.going, flow.jump, flow.ways, flow.result, flow.session.checks, values
+
+    def restore(self, snapshot: Any) -> None:
+        flow = self._flow
+        flow.going, flow.jump, flow.ways, flow.result, flow.session.checks, values = snapshot
+        for cell, value in zip(self._cells, values, strict=True):
+            put(cell, None, value)
+
+    def packed(self) -> tuple[Any, ...]:
+        flow, values, bound = self._flow, [], []
+        for cell, ways in self._needed:
+            value = get(cell, None) if ways & flow.ways else UNDEFINED
+            values.append(UNDEFINED if value is MISSING else self._as_nest(value))
+            bound.append(value is not MISSING)
+        result = self._as_nest(flow.result) if RETURN in flow.ways else UNDEFINED
+        return flow.going, flow.jump, result, flow.session.checks, values, bound
+
+    def unpack(self, state: Any, ways: set[int], checked: bool) -> None:
+        flow = self._flow
+        flow.going, jump, result, flow.session.checks, values, bound = state
+        flow._go(ways, jump)
+        flow.result = self._from_nest(result)
+        for (cell, _), value, is_bound in zip(self._needed, values, bound, strict=True):
+            put(cell, None, MISSING if value is UNDEFINED else self._from_nest(value))
+            if checked and value is not UNDEFINED and isinstance(is_bound, Tensor):
+                flow.session.require(is_bound, "a variable that is read later has no value")
+
+    def _as_nest(self, value: Any) -> Any:
+        def leaf(part: Any) -> Any:
+            if is_record(part) and hasattr(part, "__dict__"):
+                return _Record(type(part), self._as_nest(vars(self._flow.session.expose(part))))
+            return self._flow.session.numbers.as_operand(part)
+
+        return optree.tree_map(leaf, value, namespace="proa")
+
+    def _from_nest(self, nest: Any) -> Any:
+        """The containers are copies, so a change to one would not reach what it stands for."""
+        if isinstance(nest, _Record):
+            record = nest.cls.__new__(nest.cls)  # type: ignore[call-overload]
+            vars(record).update(self._from_nest(nest.fields))
+            return self._flow.session.note_made(record, block=self)
+        if not isinstance(nest, tuple | list | dict) or optree.tree_is_leaf(nest):
+            return nest
+        parts, _, _, rebuild = (flat := optree.tree_flatten_one_level(nest, namespace="proa"))
+        return self._flow.session.note_made(
+            rebuild(flat[1], list(map(self._from_nest, parts))), block=self
+        )
