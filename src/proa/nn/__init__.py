@@ -31,6 +31,7 @@ from proa.nn._activations import (
     Tanhshrink,
     Threshold,
 )
+from proa.nn._attention import MultiheadAttention
 from proa.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from proa.nn._convolution import (
     Conv1d,
@@ -139,6 +140,13 @@ from proa.nn._resampling import (
     UpsamplingNearest2d,
 )
 from proa.nn._shapes import Flatten, Identity, Unflatten
+from proa.nn._transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "CELU",
@@ -230,6 +238,7 @@ __all__ = [
     "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
+    "MultiheadAttention",
     "NLLLoss",
     "PReLU",
     "PairwiseDistance",
@@ -266,6 +275,11 @@ __all__ = [
     "Tanh",
     "Tanhshrink",
     "Threshold",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "TripletMarginLoss",
     "TripletMarginWithDistanceLoss",
     "Unflatten",

@@ -67,6 +67,7 @@ from proa.nn.functional._margin_losses import (
     triplet_margin_loss,
     triplet_margin_with_distance_loss,
 )
+from proa.nn.functional._multi_head import multi_head_attention_forward
 from proa.nn.functional._normalization import (
     batch_norm,
     instance_norm,
@@ -178,6 +179,7 @@ __all__ = [
     "max_unpool3d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
     "multi_margin_loss",
     "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
