@@ -181,6 +181,22 @@ def test_symbolic_batch_and_image_sizes(rank):
         assert_close(found, torch.autograd.grad(loss(theirs, leaf), leaf)[0])
 
 
+@pytest.mark.parametrize("offset", [0, 5])
+def test_float32_error_stays_small(offset):
+    x, w, g = normal(8, 64, 28, 28) + offset, normal(48, 64, 3, 3), normal(8, 48, 26, 26)
+    for ours, theirs in (
+        (
+            proa.conv2d(proa.from_numpy(x), proa.from_numpy(w)).numpy(),
+            torch.conv2d(exact(x), exact(w)),
+        ),
+        (
+            run(ops.conv2d_weight_grad, x, g, (3, 3)),
+            torch.nn.grad.conv2d_weight(exact(x), w.shape, exact(g)),
+        ),
+    ):
+        assert (exact(ours) - theirs).norm() < 2e-6 * theirs.norm()
+
+
 def test_an_error_names_the_function_that_was_called():
     with pytest.raises(proa.ShapeError, match=r"conv1d.*input has 3 channels"):
         nn.Conv1d(2, 2, 3)(proa.zeros(1, 3, 8))

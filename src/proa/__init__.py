@@ -59,6 +59,12 @@ if _typing.TYPE_CHECKING:
     from proa import serialization as serialization
     from proa import static as static
     from proa import utils as utils
+    from proa.nn.functional import conv1d as conv1d
+    from proa.nn.functional import conv2d as conv2d
+    from proa.nn.functional import conv3d as conv3d
+    from proa.nn.functional import conv_transpose1d as conv_transpose1d
+    from proa.nn.functional import conv_transpose2d as conv_transpose2d
+    from proa.nn.functional import conv_transpose3d as conv_transpose3d
     from proa.serialization import load as load
     from proa.serialization import save as save
 
@@ -97,6 +103,11 @@ else:
         "compile": ("jit", "to_static"),
         "load": ("serialization", "load"),
         "save": ("serialization", "save"),
+        **{
+            name: ("nn.functional", name)
+            for rank in "123"
+            for name in (f"conv{rank}d", f"conv_transpose{rank}d")
+        },
     }
 
     def __getattr__(name: str) -> object:
@@ -104,7 +115,7 @@ else:
             return _importlib.import_module(f"{__name__}.{name}")
         if name in _LAZY_NAMES:
             package, attribute = _LAZY_NAMES[name]
-            return getattr(__getattr__(package), attribute)
+            return getattr(_importlib.import_module(f"{__name__}.{package}"), attribute)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
