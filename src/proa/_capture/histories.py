@@ -31,9 +31,14 @@ def _reached(values: Iterable[Value], barrier: Collection[Value] = ()) -> set[Va
     return found
 
 
-def check_targets(junctions: Mapping[Value, Junction], request: GradRequest) -> None:
-    """A gradient by a junction's result sees only the uses of that result."""
+def check_targets(
+    junctions: Mapping[Value, Junction], starts: Mapping[Value, Value], request: GradRequest
+) -> None:
+    """Refuses what is plain as soon as it is asked. `starts` has those of the carried values."""
+    met = _reached(request.values) & starts.keys() if starts else set()
     for target in request.targets or ():
+        if target not in starts and target in _reached(starts[value] for value in met):
+            raise _earlier_iterations_error(request)
         if _is_bypassed(junctions, request.values, target):
             raise CaptureError.at(
                 "this gradient is by a result of a branch or loop, and also depends on that tensor"
@@ -43,6 +48,7 @@ def check_targets(junctions: Mapping[Value, Junction], request: GradRequest) -> 
 
 
 def _is_bypassed(junctions: Mapping[Value, Junction], values: list[Value], target: Value) -> bool:
+    """A gradient by a junction's result sees only the uses of that result."""
     if target not in junctions:
         return False
     results, paths = junctions[target]
@@ -78,9 +84,13 @@ def through_loop(request: GradRequest, starts: Sequence[Value], body: Block) -> 
         return not (others | (direct - inner - met)).isdisjoint(sources[target])
 
     if met if request.targets is None else any(map(loses_a_term, request.targets)):
-        raise CaptureError.at(
-            "this gradient would have to pass through earlier iterations of the loop; detach what"
-            " the loop carries, or take the gradient after the loop",
-            request.where,
-        )
+        raise _earlier_iterations_error(request)
     return request._replace(values=[*request.values, *earlier(met)])
+
+
+def _earlier_iterations_error(request: GradRequest) -> CaptureError:
+    return CaptureError.at(
+        "this gradient would have to pass through earlier iterations of the loop; detach what the"
+        " loop carries, or take the gradient after the loop",
+        request.where,
+    )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from proa import ir
+from proa._C import Tensor
 from proa._capture import gradients
 from proa._capture.aliases import Alias, Memory
 from proa._capture.blocks import Trace, appending_to, tracing_block
@@ -53,7 +54,7 @@ def record_while(
 ) -> list[Any]:
     """`pred` is what `cond_fn` gave for `variables`."""
     with state.operation(_NAME):
-        flag = as_predicate(state, pred)
+        flag, surely_runs = as_predicate(state, pred), not isinstance(pred, Tensor)
         loop = _Loop(state, variables)
     while True:
         with tracing_block(state, _NAME) as trace:
@@ -68,7 +69,7 @@ def record_while(
             if (completed := loop.completed_variables()) is not None:
                 loop = _Loop(state, completed)
             elif not loop.widen(trace):
-                return loop.emit(flag, trace)
+                return loop.emit(flag, trace, surely_runs)
 
 
 @dataclass
@@ -79,7 +80,11 @@ class _Variable:
     end: End
     kind: Kind | None = None  # None while the body is not known to change it
     first: Kind | None = None  # the kind of tensor that a start without one imitates
-    memories: frozenset[Memory] = frozenset()
+    left_in: frozenset[Memory] = frozenset()  # where an iteration may leave it
+
+    @property
+    def memories(self) -> frozenset[Memory]:
+        return self.start.memories | self.left_in
 
 
 @dataclass
@@ -125,14 +130,20 @@ class _Loop:
 
     def enter(self, trace: Trace) -> list[Any]:
         trace.block.inputs = [kind.new_value() for kind in self._kinds]
+        starts = [
+            *(x.start.value for x in self._carried),
+            *(x.start for x in self._written.values()),
+        ]
+        pairs = zip(trace.block.inputs, starts, strict=True)
+        self._state.starts.update((value, start) for value, start in pairs if start)
         return self._resume(trace.block.inputs, self._kinds)
 
-    def _resume(self, values: list[Value], kinds: list[Kind]) -> list[Any]:
+    def _resume(self, values: list[Value], kinds: list[Kind], has_run: bool = False) -> list[Any]:
         """Makes `values` stand for all that is carried, and gives the loop's variables."""
         carried, count = self._carried, len(self._carried)
         for (alias, written), value in zip(self._written.items(), values[count:], strict=True):
             alias.resume(value, written.has_own_history)
-        memories = [variable.memories for variable in carried]
+        memories = [x.left_in if has_run else x.memories for x in carried]
         tensors = as_tensors(self._state, values[:count], kinds[:count], memories)
         own = [self._state.traced(tensor).alias.memory for tensor in tensors]
         self._entered = dict(zip(own, carried, strict=True))
@@ -201,7 +212,7 @@ class _Loop:
             variable.first = end.kind
         variable.kind = kind
         inherited = [self._entered[x].memories for x in end.memories if x in self._entered]
-        variable.memories = variable.memories.union(start.memories, end.memories, *inherited)
+        variable.left_in = variable.left_in.union(end.memories, *inherited)
 
     def _size(self, size: Size, _: Size) -> Size:
         if size not in self._own_sizes:
@@ -217,7 +228,7 @@ class _Loop:
                 start = start if start.traced else End.of(state, zeros_for_grad(state, traced))
                 self._grads[traced] = _Variable(start, start)
 
-    def emit(self, flag: Value, trace: Trace) -> list[Any]:
+    def emit(self, flag: Value, trace: Trace, surely_runs: bool) -> list[Any]:
         state, body = self._state, trace.block
         carried = [(variable, variable.kind) for variable in self._variables if variable.kind]
         starts = [x.start.fitted(kind, x.first or kind) for x, kind in carried]
@@ -234,7 +245,7 @@ class _Loop:
         values = list(map(settled, found.values(), kinds))
         state.junctions.update(dict.fromkeys(values, Junction(values, [starts, body.outputs[1:]])))
         keep_effects(state, trace)
-        return self._resume(values, kinds)
+        return self._resume(values, kinds, surely_runs)
 
     def _final_shape(self, kind: Kind) -> ir.Shape:
         return tuple([ir.fresh_symbol() if x in self._own_sizes else x for x in kind.shape])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proa.ir import OpInfo, Value, ops
-from proa.rules.dtypes import DType, bool_, compute_dtype, float64, int64
+from proa.rules.dtypes import DType, compute_dtype, float64, int64
 from proa.rules.types import Type
 
 
@@ -43,6 +43,4 @@ def _is_computed(argument: object) -> bool:
 def _working_dtype(info: OpInfo, common: DType, among_numbers: bool) -> DType:
     if common.is_floating_point:
         return float64 if among_numbers else compute_dtype(common)
-    if common is bool_:
-        return int64 if among_numbers and info.name == "add" else bool_  # True + True is 2
-    return int64 if info.kind == "predicate" else common
+    return int64 if among_numbers and info.name == "add" else common  # True + True is 2

@@ -185,7 +185,7 @@ class ProgramRecorder:
             targets = [state.traced(tensor) for tensor in inputs]
             origins = [x.alias.origin for x in targets if x.alias.read()]
             request = GradRequest(values, origins or None, state.builder.source)
-            check_targets(state.junctions, request)
+            check_targets(state.junctions, state.starts, request)
             if state.builder.journal:
                 state.builder.journal.requests.append(request)
             found = gradients.differentiate(

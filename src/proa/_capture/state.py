@@ -75,6 +75,7 @@ class State:
         self.guarded: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
         # Set where no guard stands before a run: a tensor's `grad` and hooks may be anything then.
         self.is_unguarded = False
+        self.starts: dict[Value, Value] = {}  # what each value that a loop carries begins as
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()

@@ -208,7 +208,12 @@ def arange(
     """The numbers from `start` up to `end`, `step` apart. One number alone is the end."""
     if end is None:
         start, end = 0, start
-    first, last, stride = (as_number(x) for x in (0 if start is None else start, end, step))
+    bounds = [0 if start is None else start, end, step]
+    if _are_recorded_integers(bounds):
+        begin, stop, gap = (as_scalar(bound, int64) for bound in bounds)
+        counted = ops.iota(-((begin - stop) // gap)) * gap + begin
+        return placed(cast_to(counted, dtype_or(dtype, int64)), device, requires_grad)
+    first, last, stride = map(as_number, bounds)
     if surely_equal(stride, 0):
         raise ValueError("step must not be zero")
     distance = last - first
@@ -225,6 +230,15 @@ def arange(
         result = ops.add(result, first)
     dtype = dtype_or(dtype, _C.get_default_dtype() if is_float else int64)
     return placed(cast_to(result, dtype), device, requires_grad)
+
+
+def _are_recorded_integers(bounds: Sequence[object]) -> bool:
+    """Whether only a run of the program can tell these bounds, and none of them is a float."""
+    tensors = [x for x in bounds if isinstance(x, Tensor)]
+    if not tensors or _C.recorder_for(tensors) is None:
+        return False
+    is_float = [x.dtype.is_floating_point for x in tensors] + [isinstance(x, float) for x in bounds]
+    return not any(is_float)
 
 
 @library_function

@@ -128,7 +128,7 @@ class Network:
         self._check(inputs)
         if self._routine:
             with paused():
-                return self._routine.run(inputs, {})
+                return list(self._routine.run(inputs, {}))
         (planner,) = self._planners
         results = planner.execute(inputs)
         self._run = planner.run
@@ -139,7 +139,7 @@ class Network:
         types = [isinstance(x, Tensor) and not x._symbol and (x.shape, x.dtype) for x in inputs]
         if types != self._types or not self._routine or _C.recorder_for(None):
             return None
-        return self._routine.run(inputs, {})
+        return list(self._routine.run(inputs, {}))
 
     def _check(self, inputs: Sequence[Tensor]) -> None:
         names = self.input_names

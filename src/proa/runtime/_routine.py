@@ -7,6 +7,7 @@ carries out itself. Their blocks are routines in turn.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from proa import _C, ir
@@ -18,7 +19,8 @@ from proa.runtime._planner import Planner
 from proa.runtime._staging import Stage, staged
 
 Sizes: TypeAlias = dict[str, int]  # the value of each symbol, as last bound in this run
-_Step: TypeAlias = Callable[[list[Any], Sizes], Sequence[Any]]
+_Step: TypeAlias = Callable[[Sequence[Any], Sizes], Sequence[Any]]
+_Reader: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 _Bindings: TypeAlias = list[tuple[str, int, int]]  # a symbol, and the value and dim that have it
 
 
@@ -41,30 +43,29 @@ class Routine:
         places = {value: place for place, value in enumerate([*block.inputs, *own])}
         count = len(places)
         parts, outputs = staged(block, constants, is_step)
-        self._steps: list[tuple[_Step, list[int]]] = []
+        self._steps: list[tuple[_Step, _Reader]] = []
         for part in parts:
             step = self._stage(part) if isinstance(part, Stage) else self._op(part)
-            self._steps.append((step, [places[value] for value in part.operands]))
+            self._steps.append((step, _reader([places[value] for value in part.operands])))
             places.update((value, count + i) for i, value in enumerate(part.outputs))
             count += len(part.outputs)
-        self._outputs = [places[value] for value in outputs]
+        self._outputs = _reader([places[value] for value in outputs])
 
-    def run(self, inputs: Sequence[Any], sizes: Sizes) -> list[Any]:
+    def run(self, inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
         for name, position, dim in self._bindings:
             sizes[name] = inputs[position].shape[dim]
         values = [*inputs, *self._constants]
-        read = values.__getitem__
-        for step, places in self._steps:
-            values += step([*map(read, places)], sizes)
-        return [*map(read, self._outputs)]
+        for step, read in self._steps:
+            values += step(read(values), sizes)
+        return self._outputs(values)
 
     def _stage(self, stage: Stage) -> _Step:
         planner, symbols = self._make_planner(stage.program), stage.symbols
         self.planners.append(planner)
 
-        def run_stage(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
-            for name in symbols:
-                inputs.append(_C.empty((sizes[name], 0), bool_))
+        def run_stage(inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
+            if symbols:
+                inputs = [*inputs, *[_C.empty((sizes[name], 0), bool_) for name in symbols]]
             results = planner.run(inputs)
             return planner.execute(inputs) if results is None else results
 
@@ -73,7 +74,7 @@ class Routine:
     def _op(self, op: OpDesc) -> _Step:
         step, bindings = self._action(op), _bindings(op.outputs)
 
-        def run_and_bind(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
+        def run_and_bind(inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
             outputs = step(inputs, sizes)
             for name, position, dim in bindings:
                 sizes[name] = outputs[position].shape[dim]
@@ -105,11 +106,17 @@ class Routine:
         return routine
 
 
+def _reader(places: list[int]) -> _Reader:
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
 def _loop(body: Routine, count: int) -> _Step:
     run_body = body.run
 
     # Each turn passes through the interpreter, which is where Ctrl-C gets its chance.
-    def run_loop(inputs: list[Any], sizes: Sizes) -> Sequence[Any]:
+    def run_loop(inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
         goes_on, *arguments = inputs
         while goes_on:
             goes_on, *arguments[:count] = run_body(arguments, sizes)

@@ -14,7 +14,7 @@ from proa import ir
 from proa.ir import Block, OpDesc, SourceLine, TensorType, Value, ops
 from proa.rules.dtypes import int64
 from proa.transforms._fitting import added, distinct, reshaped, zeros_of
-from proa.transforms._tape import ancestors, carriers
+from proa.transforms._tape import block_masks
 
 ByPosition: TypeAlias = Mapping[int, Value]
 # Emits the gradients that (value, cotangent) pairs give the targets, all in the builder's block.
@@ -124,18 +124,14 @@ class _LoopGradient:
 
     def _active(self, wanted: set[int]) -> list[int]:
         """The inputs that lie between a wanted one and a cotangent, over any number of turns."""
-        sources = [self._sources(output) for output in self._body.outputs[1:]]
+        positions = range(len(self._operands))
+        masks = block_masks(self._body, [1 << i for i in positions])[1:]
+        sources = [{i for i in positions if mask >> i & 1} for mask in masks]
         varied, useful = set(wanted), set(self._cotangents)
         for _ in sources:
             varied |= {i for i, found in enumerate(sources) if found & varied}
             useful = useful.union(*[found for i, found in enumerate(sources) if i in useful])
         return sorted(varied & useful)
-
-    def _sources(self, output: Value) -> set[int]:
-        upstream = ancestors([output], differentiably=True)
-        reached = {output, *(value for op in upstream for value in carriers(op))}
-        inputs = enumerate(self._body.inputs)
-        return {i for i, value in inputs if value in reached and value.dtype.is_floating_point}
 
     def emit(self) -> ByPosition:
         if not self._carried:

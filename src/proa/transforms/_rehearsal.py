@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs
 from proa.transforms._reverse import GradInputs, reverse_gradients
-from proa.transforms._tape import Tape
+from proa.transforms._tape import Tape, spread_masks
 
 
 class Rehearsal:
@@ -15,7 +15,7 @@ class Rehearsal:
 
     Only the formulas can tell what a gradient depends on: that of x + b by x does not depend on b.
     The copy grows on demand, so the program may grow too, and what lies behind a `detach` is never
-    expanded. Blocks are not looked into: each of an op's outputs depends on all its operands.
+    expanded. A gradient through control flow is taken to depend on all of that op's operands.
     """
 
     def __init__(self) -> None:
@@ -29,11 +29,7 @@ class Rehearsal:
         masks: dict[Value, int] = {}
         for bit, origin in enumerate(self._copy(origins)):
             masks[origin] = masks.get(origin, 0) | 1 << bit
-        for op in self._path(values, origins):
-            reached = 0
-            for carrier in self._tape.carriers(op):
-                reached |= masks.get(carrier, 0)
-            masks.update((output, masks.get(output, 0) | reached) for output in op.outputs)
+        spread_masks(self._path(values, origins), masks, self._tape.carriers)
         return [masks.get(value, 0) for value in self._copy(values)]
 
     def has_met(self, value: Value) -> bool:

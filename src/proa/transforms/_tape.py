@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from operator import or_
 
 from proa import ir
 from proa.ir import OPS, OpDesc, Value, gradient_inputs, ops
@@ -25,6 +26,40 @@ def ancestors(values: Iterable[Value], *, differentiably: bool) -> set[OpDesc]:
         if op is not None and op not in found:
             found.add(op)
             pending += carriers(op) if differentiably else op.operands
+    return found
+
+
+def spread_masks(
+    listed: Iterable[OpDesc],
+    masks: dict[Value, int],
+    carriers_of: Callable[[OpDesc], list[Value]] = carriers,
+) -> None:
+    """Gives each output the bits of the values that its gradient reaches, through blocks too."""
+    for op in listed:
+        if op.type in ir.CONTROL_FLOW:
+            found = _masks_through_blocks(op, [masks.get(x, 0) for x in op.operands[1:]])
+        else:
+            reached = 0
+            for carrier in carriers_of(op):
+                reached |= masks.get(carrier, 0)
+            found = [reached] * len(op.outputs)
+        for output, mask in zip(op.outputs, found, strict=True):
+            masks[output] = masks.get(output, 0) | mask
+
+
+def block_masks(block: ir.Block, given: Sequence[int]) -> list[int]:
+    """Those of the block's outputs, given those of its inputs."""
+    masks = dict(zip(block.inputs, given, strict=True))
+    spread_masks(block.ops, masks)
+    return [masks.get(x, 0) if x.dtype.is_floating_point else 0 for x in block.outputs]
+
+
+def _masks_through_blocks(op: OpDesc, given: list[int]) -> list[int]:
+    if op.type == "cond":
+        return list(map(or_, *(block_masks(block, given) for block in op.blocks)))
+    count = len(op.outputs)
+    while (found := list(map(or_, block_masks(op.blocks[0], given)[1:], given))) != given[:count]:
+        given = found + given[count:]
     return found
 
 
