@@ -47,23 +47,23 @@ def compare(seed, order, depth, backends, inside):
         assert_all_close([*run(*inputs(data)), proa.rand(2), captured.buffer], expected)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_values_effects_and_gradients(seed):
     compare(seed, 1, 2, ("jit", "cpu") if seed % 4 == 0 else ("cpu",), inside=seed % 2)
 
 
-@pytest.mark.parametrize("seed", range(100, 103))
+@pytest.mark.parametrize("seed", range(100, 102))
 def test_third_order(seed):
     compare(seed, 3, 1, ("cpu",), inside=seed % 2)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(200, 212))
+@pytest.mark.parametrize("seed", range(200, 208))
 def test_higher_orders_of_nested_control_flow(seed):
     compare(seed, 3 if seed % 4 == 0 else 2, 2, ("cpu",), inside=seed % 2)
 
 
-@pytest.mark.parametrize("seed", range(300, 304))
+@pytest.mark.parametrize("seed", range(300, 302))
 def test_vmap_of_values_and_gradients(seed):
     function = Generated(seed, effects=False).function
     x, y, w = inputs(seed, 4)

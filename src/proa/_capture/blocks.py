@@ -49,6 +49,7 @@ def tracing_block(state: State, name: str) -> Iterator[Trace]:
     journal, where = trace.journal, builder.source
     outer = builder.block, builder.journal, dict(state.sizes), set(state.rehearsal.freed)
     known, remainders = len(state.externals), len(state.remainders)
+    totals = len(state.slots.totals)
     grads_known = {x for x in state.real_tensors() if x.grad_known}
     modes = _C.is_grad_enabled(), _C.get_default_dtype()
     builder.block, builder.journal = trace.block, journal
@@ -60,6 +61,11 @@ def tracing_block(state: State, name: str) -> Iterator[Trace]:
                 raise CaptureError.at(f"{name}: the grad mode or default dtype is left changed")
             if state.remainders[remainders:]:
                 raise gradients.outside_history_error(state.remainders[-1].where)
+            if len(state.slots.totals) > totals:
+                raise CaptureError.at(
+                    f"{name}: a backward pass in here would add to the gradients of the program's"
+                    " earlier runs; set them to None first, as zero_grad does"
+                )
             _note_effects(trace, name)
     finally:
         trace.freed = state.rehearsal.freed

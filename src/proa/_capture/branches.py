@@ -36,7 +36,9 @@ def record_cond(
         flag, known = as_predicate(state, pred), len(state.externals)
     branches = [_Branch(state, true_fn), _Branch(state, false_fn)]
     with state.operation("cond"):
-        first, second, tree = aligned(*(x.nest for x in branches), "cond: the branches' results")
+        first, second, tree = aligned(
+            branches[0].nest, branches[1].nest, "cond: the branches' results"
+        )
         pairs = [
             [branch.end(item) for branch, item in zip(branches, items, strict=True)]
             for items in zip(first, second, strict=True)

@@ -126,7 +126,9 @@ class _Loop:
 
     @property
     def _kinds(self) -> list[Kind]:
-        return [x.kind for x in (*self._carried, *self._written.values()) if x.kind]
+        return [x.kind for x in self._variables if x.kind] + [
+            x.kind for x in self._written.values()
+        ]
 
     def enter(self, trace: Trace) -> list[Any]:
         trace.block.inputs = [kind.new_value() for kind in self._kinds]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from proa import _C
 from proa._C import Tensor
@@ -96,9 +96,10 @@ class ProgramRecorder:
 
     def _view(self, info: OpInfo, arguments: tuple[Any, ...]) -> Tensor:
         source = self.state.traced(arguments[0])
-        if info.name == "slice" and source.alias.type.shape:
+        has_tensors = any(isinstance(x, Tensor) for x in arguments[2:])
+        if info.name == "slice" and has_tensors and source.alias.type.shape:
             tensor, dim, *bounds, step = arguments
-            size = source.alias.type.shape[ops.wrap_dim(dim, tensor.ndim)]
+            size = source.alias.type.shape[cast(int, ops.wrap_dim(dim, tensor.ndim))]
             arguments = (tensor, dim, *[self._slice_bound(x, size) for x in bounds], step)
         view, _ = info.infer(*converted(info, arguments, lambda _: source.alias.read(), self._size))
         alias = source.alias

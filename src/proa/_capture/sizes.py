@@ -36,7 +36,8 @@ class OpenComparison:
         self._size.refuse(f"compared with {self._other}")
 
     def as_tensor(self) -> Any:
-        return self._test(_C_ops.full((), self._size, int64), self._other)
+        size: Any = self._size
+        return self._test(_C_ops.full((), size, int64), self._other)
 
     def __and__(self, other: Any) -> Any:
         return self.as_tensor() & as_condition(other)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from proa import _C
 from proa import _C_ops as ops
@@ -211,7 +212,8 @@ def arange(
     bounds = [0 if start is None else start, end, step]
     if _are_recorded_integers(bounds):
         begin, stop, gap = (as_scalar(bound, int64) for bound in bounds)
-        counted = ops.iota(-((begin - stop) // gap)) * gap + begin
+        count: Any = -((begin - stop) // gap)
+        counted = ops.iota(count) * gap + begin
         return placed(cast_to(counted, dtype_or(dtype, int64)), device, requires_grad)
     first, last, stride = map(as_number, bounds)
     if surely_equal(stride, 0):

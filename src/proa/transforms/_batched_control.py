@@ -64,8 +64,8 @@ class BatchedControl(Rewriter):
         return list(ir.emit_cond(pred, branches, self._types(op.outputs, flags)).values())
 
     def _diverging_cond(self, op: OpDesc, pred: Value, operands: list[Value]) -> list[Value]:
-        shapes = [[value.shape for value in each.outputs] for each in (op, *op.blocks)]
-        if shapes != shapes[:1] * 3:
+        shapes = [[value.shape for value in block.outputs] for block in op.blocks]
+        if shapes != [[value.shape for value in op.outputs]] * 2:
             raise _ragged(op)
         types, results = self._types(op.outputs), []
         for block, mask in zip(op.blocks, (pred, ops.logical_not(pred)), strict=True):
