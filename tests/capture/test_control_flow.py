@@ -181,10 +181,22 @@ def test_a_write_whose_reach_depends_on_the_path_is_refused(function):
         captured(function)(proa.ones(3))
 
 
-def leak(x):
+def test_a_tensor_cannot_leave_a_branch_by_a_side_door():
     kept = []
-    cond(x[0] > 0, lambda: kept.append(x * 2), lambda: None)
-    return kept[0] + 1
+    with static.program_guard(static.Program()):
+        x = static.data("x", [3])
+        cond(x[0] > 0, lambda: kept.append(x * 2), lambda: None)
+        with pytest.raises(CaptureError, match="used outside"):
+            kept[0].neg()
+
+
+def test_a_number_that_changes_between_calls_is_first_used_in_a_loop():
+    def function(x, scale):
+        return while_loop(lambda v: v < 9, lambda v: [v * scale], [x])[0] * scale
+
+    compiled, x = captured(function), proa.tensor(1.0)
+    for scale in (2.0, 3.0, 4.0, 5.0):
+        assert_same(compiled(x, scale), function(x, scale))
 
 
 def flag_outside(x):
@@ -211,7 +223,6 @@ def gradient_by_one_result_of_another(x):
         (lambda x: cond(x[0] > 0, lambda: "a", lambda: "b"), "'a' and 'b'"),
         (lambda x: cond(x[0] > 0, x.long, lambda: 0.5), "tensor and a float"),
         (lambda x: while_loop(lambda v: v.sum() < 9, lambda v: [v[None]], [x]), "an iteration"),
-        (leak, "used outside"),
         (flag_outside, "requires_grad"),
         (gradient_through_earlier_turns, "earlier iterations"),
         (gradient_by_one_result_of_another, "result of a branch"),

@@ -150,7 +150,11 @@ class State:
         return self.sizes[count]
 
     def new_tensor(self, value: Value) -> Tensor:
-        return Traced(self.recorder, Alias(value)).as_tensor()
+        with self.builder:  # which tells the block that the tensor belongs to
+            traced = Traced(self.recorder, Alias(value))
+        if value.weak:  # a number that is fed to the whole program
+            vars(traced)["owner"] = None
+        return traced.as_tensor()
 
     def constant(self, tensor: Tensor) -> Value:
         value = Value(tuple(tensor.shape), tensor.dtype)
