@@ -53,6 +53,7 @@ if _typing.TYPE_CHECKING:
     from proa import jit as jit
     from proa import lazy as lazy
     from proa import nn as nn
+    from proa import onnx as onnx
     from proa import optim as optim
     from proa import quasirandom as quasirandom
     from proa import runtime as runtime
@@ -92,6 +93,7 @@ else:
         "jit",
         "lazy",
         "nn",
+        "onnx",
         "optim",
         "quasirandom",
         "runtime",

@@ -14,6 +14,14 @@ from proa.rules.dtypes import int64
 _Test = Callable[[Any, Any], Any]
 
 
+class OpenSizeError(TypeError):
+    """Python code needs the value of a symbolic size."""
+
+    def __init__(self, size: SymbolicSize, use: str) -> None:
+        super().__init__(f"the size {size} is known only at run time, so it cannot be {use}")
+        self.size = size
+
+
 def _arithmetic(function: Callable[[Any, Any], Size], reflected: bool = False) -> Any:
     def method(self: SymInt, other: object) -> Any:
         if isinstance(other, float):
@@ -107,7 +115,7 @@ class SymInt(OpenSize):
         return repr(self.size)
 
     def refuse(self, use: str) -> NoReturn:
-        raise TypeError(f"the size {self} is known only at run time, so it cannot be {use}")
+        raise OpenSizeError(self.size, use)
 
 
 def wrapped(size: Size) -> int | SymInt:

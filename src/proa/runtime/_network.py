@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import operator
+import os
+import pkgutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -23,11 +25,20 @@ from proa.transforms import expand_gradients
 _MAX_PLANS = 32
 _MAX_STAGE_PLANS = 512  # a loop that grows a tensor meets many shapes in a single run
 
+# By suffix, what makes a Network from a path and backends. These live in the layers above.
+_READERS = {".onnx": "proa.onnx._network:load_network"}
 
-def load(program: Program, backends: Sequence[str | Backend] = ("jit", "cpu")) -> Network:
-    """Readies `program` to run. Each op goes to the first of `backends` that takes it."""
+
+def load(
+    program: Program | str | os.PathLike[str], backends: Sequence[str | Backend] = ("jit", "cpu")
+) -> Network:
+    """Readies a program or a model's file. Each op goes to the first of `backends` that takes it."""
+    if isinstance(program, str | os.PathLike):
+        reader = _READERS.get(os.path.splitext(program)[1].lower(), _READERS[".onnx"])
+        network: Network = pkgutil.resolve_name(reader)(program, resolve_backends(backends))
+        return network
     if not isinstance(program, Program):
-        raise TypeError(f"load: expected a Program, but got a {type(program).__name__}")
+        raise TypeError(f"load: expected a Program or a path, but got a {type(program).__name__}")
     return Network(program.runnable(), resolve_backends(backends))
 
 

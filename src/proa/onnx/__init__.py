@@ -1,0 +1,14 @@
+"""ONNX models. `load` gives a trainable Module, and `proa.runtime.load` a network to deploy."""
+
+try:
+    import onnx as _onnx  # noqa: F401
+    import onnx_ir as _onnx_ir  # noqa: F401
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(
+        f"ONNX models need the package {_error.name}: pip install 'proa[onnx]'", name=_error.name
+    ) from None
+
+from proa.onnx._errors import ModelError, UnsupportedError
+from proa.onnx._module import load
+
+__all__ = ["ModelError", "UnsupportedError", "load"]

@@ -1,0 +1,7 @@
+"""The converters, by family. Importing a module registers those in it."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,87 @@
+"""What ONNX says of an op in some opset: its attributes' defaults, and its function body."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+import onnx_ir
+from onnx.defs import OpSchema
+from onnx_ir import AttributeType, serde
+
+from proa._C import Tensor
+from proa._capture.sizes import SymInt
+from proa.onnx._errors import ModelError, UnsupportedError
+from proa.onnx._values import Item, Known, code_of
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+
+
+@functools.lru_cache(maxsize=4096)
+def schema_of(domain: str, op_type: str, opset: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def has_body(schema: OpSchema | None) -> bool:
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+@functools.lru_cache(maxsize=4096)
+def defaults_of(domain: str, op_type: str, opset: int) -> dict[str, onnx_ir.Attr]:
+    schema = schema_of(domain, op_type, opset)
+    given = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
+    return {proto.name: serde.deserialize_attribute(proto) for proto in given if proto.name}
+
+
+def plain(attribute: onnx_ir.Attr) -> Any:
+    """An attribute's value: a number, a str, a Known, a graph, or a list."""
+    if attribute.type is AttributeType.TENSOR:
+        return attribute.value.meta["known"]
+    return list(attribute.value) if isinstance(attribute.value, tuple) else attribute.value
+
+
+def body_of(
+    node: onnx_ir.Node, opset: int, attributes: Mapping[str, onnx_ir.Attr], inputs: Sequence[Item]
+) -> onnx.FunctionProto:
+    schema: Any = schema_of(node.domain, node.op_type, opset)
+    if not has_body(schema):
+        raise UnsupportedError("ONNX gives no function body for this use of the op")
+    if schema.has_function:
+        version = _nearest(schema.function_opset_versions, opset)
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    proto = onnx.helper.make_node(
+        node.op_type,
+        [f"x{i}" if item is not None else "" for i, item in enumerate(inputs)],
+        [f"y{i}" if value.name else "" for i, value in enumerate(node.outputs)],
+    )
+    for name, attribute in attributes.items():
+        proto.attribute.add().CopyFrom(serde.serialize_attribute(attribute))
+        proto.attribute[-1].name = name
+    body = schema.get_context_dependent_function_with_opset_version(
+        _nearest(schema.context_dependent_function_opset_versions, opset),
+        proto.SerializeToString(),
+        [_type_of(item).SerializeToString() for item in inputs],
+    )
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise ModelError("ONNX defines no result for these attributes and inputs")
+    return function
+
+
+def _nearest(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _type_of(item: Item) -> onnx.TypeProto:
+    if isinstance(item, list):
+        return onnx.helper.make_sequence_type_proto(_type_of(item[0] if item else None))
+    if not isinstance(item, Tensor | Known):
+        return onnx.TypeProto()
+    sizes = [None if isinstance(size, SymInt) else size for size in item.shape]
+    return onnx.helper.make_tensor_type_proto(code_of(item.dtype), sizes)
