@@ -21,6 +21,7 @@ enum class ErrorKind {
   RuntimeError,
   ZeroDivisionError,
   MemoryError,
+  LinAlgError,
 };
 
 struct Error : std::exception {

@@ -135,6 +135,12 @@ void blas_gemv(const Gemm<T>& g) {
 
 }  // namespace
 
+void* blas_routine(const std::string& name) {
+  void* address;
+  bind(address, library(), name);
+  return address;
+}
+
 template <class T>
 void blas_gemm(const Gemm<T>& g) {
   if (g.n == 1) return blas_gemv(g);

@@ -1,6 +1,8 @@
 // The vendored OpenBLAS. It is opened on first use and never runs threads of its own.
 #pragma once
 
+#include <string>
+
 #include "kernels/gemm.h"
 
 namespace proa::kernels {
@@ -16,5 +18,8 @@ bool fits_blas(const Gemm<T>& g) {
 // For float and double. No size is 0, the rows of c are contiguous, and an addend is c itself.
 template <class T>
 void blas_gemm(const Gemm<T>& problem);
+
+// The address of a BLAS or LAPACK routine, such as "cblas_strsm" or "dgetrf_".
+void* blas_routine(const std::string& name);
 
 }  // namespace proa::kernels

@@ -1,6 +1,7 @@
 // Kernels that put elements in other places: joining, gathering and scattering.
 #include <algorithm>
 #include <cstring>
+#include <string>
 #include <vector>
 
 #include "core/error.h"
@@ -19,6 +20,10 @@ constexpr int64_t kElementsPerTask = 16384;
 // Tasks that write closer together than this would fight over cache lines.
 constexpr int64_t kSmallestShare = 64;
 
+[[noreturn, gnu::noinline]] void refuse_index(int64_t index, int64_t dim, int64_t size) {
+  fail(ErrorKind::IndexError, "index ", index, " is out of range for dim ", dim, " of size ", size);
+}
+
 // The axis of an array that indices point into. A 0-d array has one place.
 class IndexedAxis {
  public:
@@ -29,17 +34,12 @@ class IndexedAxis {
 
   int64_t offset(int64_t index) const {
     if (index < 0 || index >= size_) [[unlikely]] {
-      refuse(index, dim_, size_);
+      refuse_index(index, dim_, size_);
     }
     return index * stride_;
   }
 
  private:
-  [[noreturn, gnu::noinline]] static void refuse(int64_t index, int64_t dim, int64_t size) {
-    fail(ErrorKind::IndexError, "index ", index, " is out of range for dim ", dim, " of size ",
-         size);
-  }
-
   int64_t dim_, size_, stride_;
 };
 
@@ -69,18 +69,18 @@ void gather_tile(const char* from, Steps from_steps, IndexedAxis axis, const int
   }
 }
 
-template <class T>
-void add_tile(const T* from, Steps from_steps, IndexedAxis axis, const int64_t* index,
-              Steps index_steps, T* to, Steps to_steps, Tile size) {
+template <class T, class Combine>
+void scatter_tile(const T* from, Steps from_steps, IndexedAxis axis, const int64_t* index,
+                  Steps index_steps, T* to, Steps to_steps, Tile size, Combine combine) {
   const bool whole_rows = index_steps.column == 0 && from_steps.column == 1 && to_steps.column == 1;
   for (int64_t r = 0; r < size.rows; ++r) {
     if (whole_rows) {
       T* __restrict row = to + axis.offset(*index);
-      for (int64_t c = 0; c < size.columns; ++c) row[c] += from[c];
+      for (int64_t c = 0; c < size.columns; ++c) row[c] = combine(row[c], from[c]);
     } else {
       for (int64_t c = 0; c < size.columns; ++c) {
         const int64_t at = axis.offset(index[c * index_steps.column]) + c * to_steps.column;
-        to[at] += from[c * from_steps.column];
+        to[at] = combine(to[at], from[c * from_steps.column]);
       }
     }
     from += from_steps.row;
@@ -89,18 +89,67 @@ void add_tile(const T* from, Steps from_steps, IndexedAxis axis, const int64_t* 
   }
 }
 
-// Adds in the row-major order of the index. All three arrays have its shape.
-template <class T>
-void add_at(const Array& target, IndexedAxis axis, const Array& index, const Array& source) {
+// Goes in the row-major order of the index. All three arrays have its shape.
+template <class T, class Combine>
+void scatter_part(const Array& target, IndexedAxis axis, const Array& index, const Array& source,
+                  Combine combine) {
   const Array order{nullptr, index.shape, contiguous_strides(index.shape)};
   const StridedWalk<4> walk({&order, &target, &index, &source});
   const Tile plane = walk.plane();
   walk.for_each_tile(plane, 0, walk.tile_count(plane), [&](const auto& offsets, Tile size) {
     vectorized([&] {
-      add_tile(source.as<T>() + offsets[3], walk.steps(3), axis, index.as<int64_t>() + offsets[2],
-               walk.steps(2), target.as<T>() + offsets[1], walk.steps(1), size);
+      scatter_tile(source.as<T>() + offsets[3], walk.steps(3), axis,
+                   index.as<int64_t>() + offsets[2], walk.steps(2), target.as<T>() + offsets[1],
+                   walk.steps(1), size, combine);
     });
   });
+}
+
+// Combines `source` into `total`, which both hold T. The index broadcasts to `source`.
+template <class T, class Combine>
+void scatter_into(const Array& total, int64_t dim, const Array& given, const Array& source,
+                  Combine combine) {
+  if (source.numel() == 0) return;
+  const Staged wide = widened(given);
+  Array index = *wide;
+  for (int64_t d = 0; d < index.ndim(); ++d) {
+    if (index.shape[d] != source.shape[d]) index.strides[d] = 0;
+  }
+  index.shape = source.shape;
+  const IndexedAxis axis(total, dim);
+  const Array target = without_axis(total, dim, index.shape);
+
+  // Tasks split an axis other than `dim`, so that no two of them write to the same place.
+  int64_t split = 0;
+  while (split < index.ndim() && (split == dim || index.shape[split] == 1)) ++split;
+  if (split == index.ndim()) return scatter_part<T>(target, axis, index, source, combine);
+  const int64_t size = index.shape[split];
+  const int64_t grain = std::max(ceil_div(kElementsPerTask, index.numel() / size),
+                                 ceil_div(kSmallestShare, total.strides[split]));
+  parallel_for(size, grain, [&](int64_t begin, int64_t end) {
+    const auto part = [&](const Array& all) { return narrowed(all, split, begin, end - begin); };
+    scatter_part<T>(part(target), axis, part(index), part(source), combine);
+  });
+}
+
+// The scatters may be given their input as their result.
+void start_from(const Array& input, const Array& result) {
+  if (input.data != result.data) copy(input, result);
+}
+
+// For a `combine` that does arithmetic, and so needs the working dtype.
+template <class Combine>
+void fold_into(const Array& input, int64_t dim, const Array& index, const Array& src,
+               const Array& result, Combine combine) {
+  const Staged values = widened(src);
+  const StagedResult total(result);
+  start_from(input, *total);
+  switch (values->dtype) {
+    case DType::Float32: scatter_into<float>(*total, dim, index, *values, combine); break;
+    case DType::Float64: scatter_into<double>(*total, dim, index, *values, combine); break;
+    default: scatter_into<int64_t>(*total, dim, index, *values, combine);
+  }
+  total.write_back();
 }
 
 }  // namespace
@@ -147,29 +196,51 @@ void gather(const Array& input, int64_t dim, const Array& index, const Array& re
 
 void scatter_add(const Array& input, int64_t dim, const Array& index, const Array& src,
                  const Array& result) {
-  if (index.numel() == 0) return copy(input, result);
-  const IndexedAxis axis(result, dim);
-  const Staged indices = widened(index), values = widened(src);
-  if (result.numel() == 0) axis.offset(*indices.as<int64_t>());  // No index is in range.
-  compute(result, [&]<class T>(T* out) {
-    const Array total{out, result.shape, result.strides, values->dtype};
-    copy(input, total);
-    const Array target = without_axis(total, dim, index.shape);
-    Array source = *values;
-    source.shape = index.shape;
+  Array used = src;
+  used.shape = index.shape;
+  fold_into(input, dim, index, used, result, [](auto a, auto b) { return a + b; });
+}
 
-    // Tasks split an axis other than `dim`, so that no two of them add to the same place.
-    int64_t split = 0;
-    while (split < index.ndim() && (split == dim || index.shape[split] == 1)) ++split;
-    if (split == index.ndim()) return add_at<T>(target, axis, *indices, source);
-    const int64_t size = index.shape[split];
-    const int64_t grain = std::max(ceil_div(kElementsPerTask, index.numel() / size),
-                                   ceil_div(kSmallestShare, total.strides[split]));
-    parallel_for(size, grain, [&](int64_t begin, int64_t end) {
-      const auto part = [&](const Array& all) { return narrowed(all, split, begin, end - begin); };
-      add_at<T>(part(target), axis, part(*indices), part(source));
-    });
+void scatter(const Array& input, int64_t dim, const Array& index, const Array& src,
+             const Array& result) {
+  start_from(input, result);
+  const auto last = [](auto, auto b) { return b; };
+  switch (itemsize(src.dtype)) {
+    case 1: return scatter_into<uint8_t>(result, dim, index, src, last);
+    case 2: return scatter_into<uint16_t>(result, dim, index, src, last);
+    case 4: return scatter_into<uint32_t>(result, dim, index, src, last);
+    default: return scatter_into<uint64_t>(result, dim, index, src, last);
+  }
+}
+
+void scatter_fold(const Array& input, int64_t dim, const Array& index, const Array& src,
+                  const std::string& combine, const Array& result) {
+  const auto fold = [&](auto how) { fold_into(input, dim, index, src, result, how); };
+  if (combine == "maximum") return fold([](auto a, auto b) { return (b > a) | (b != b) ? b : a; });
+  if (combine == "minimum") return fold([](auto a, auto b) { return (b < a) | (b != b) ? b : a; });
+  if (combine == "mul") return fold([](auto a, auto b) { return a * b; });
+  scatter(input, dim, index, src, result);
+}
+
+void wrap_index(const Array& index, int64_t size, int64_t axis, const Array& result) {
+  copy(index, result);
+  int64_t* places = result.as<int64_t>();
+  const int64_t count = result.numel();
+  int64_t outside = 0;
+  vectorized([&outside, places, count, size] {
+    int64_t signs = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t place = places[i] + (places[i] < 0 ? size : 0);
+      signs |= place | (size - 1 - place);
+      places[i] = place;
+    }
+    outside = signs;
   });
+  if (outside >= 0) return;
+  copy(index, result);
+  for (int64_t i = 0; i < count; ++i) {
+    if (places[i] < -size || places[i] >= size) refuse_index(places[i], axis, size);
+  }
 }
 
 }  // namespace proa::kernels

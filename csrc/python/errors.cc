@@ -7,11 +7,13 @@ namespace {
 
 PyObject* shape_error;
 PyObject* dtype_error;
+PyObject* linalg_error;
 
 PyObject* python_type(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::ShapeError: return shape_error;
     case ErrorKind::DTypeError: return dtype_error;
+    case ErrorKind::LinAlgError: return linalg_error;
     case ErrorKind::ValueError: return PyExc_ValueError;
     case ErrorKind::TypeError: return PyExc_TypeError;
     case ErrorKind::IndexError: return PyExc_IndexError;
@@ -32,6 +34,7 @@ void import_error_types() {
   const Ref module = Ref::take(PyImport_ImportModule("proa._errors"));
   shape_error = Ref::take(PyObject_GetAttrString(module.get(), "ShapeError")).release();
   dtype_error = Ref::take(PyObject_GetAttrString(module.get(), "DTypeError")).release();
+  linalg_error = Ref::take(PyObject_GetAttrString(module.get(), "LinAlgError")).release();
 }
 
 void raise_in_python(const char* context) noexcept {

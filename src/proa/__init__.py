@@ -52,14 +52,17 @@ if _typing.TYPE_CHECKING:
     from proa import fx as fx
     from proa import jit as jit
     from proa import lazy as lazy
+    from proa import linalg as linalg
     from proa import nn as nn
     from proa import onnx as onnx
     from proa import optim as optim
     from proa import quasirandom as quasirandom
     from proa import runtime as runtime
     from proa import serialization as serialization
+    from proa import special as special
     from proa import static as static
     from proa import utils as utils
+    from proa.func import vmap as vmap
     from proa.nn.functional import conv1d as conv1d
     from proa.nn.functional import conv2d as conv2d
     from proa.nn.functional import conv3d as conv3d
@@ -92,12 +95,14 @@ else:
         "fx",
         "jit",
         "lazy",
+        "linalg",
         "nn",
         "onnx",
         "optim",
         "quasirandom",
         "runtime",
         "serialization",
+        "special",
         "static",
         "utils",
     )
@@ -110,6 +115,7 @@ else:
             for rank in "123"
             for name in (f"conv{rank}d", f"conv_transpose{rank}d")
         },
+        "vmap": ("func", "vmap"),
     }
 
     def __getattr__(name: str) -> object:

@@ -11,3 +11,9 @@ class DTypeError(TypeError, RuntimeError):
     """An op does not take its inputs' dtypes."""
 
     __module__ = "proa"
+
+
+class LinAlgError(RuntimeError):
+    """A matrix has no such factorisation or inverse."""
+
+    __module__ = "proa.linalg"

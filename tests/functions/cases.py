@@ -256,10 +256,8 @@ ERRORS = [
 
 # PyTorch does these.
 REFUSED = [
-    ("x[m]", NotImplementedError),
-    ("f[m] = f.flatten()[: m.sum()]; f", NotImplementedError),
+    ("(x * 1).unsqueeze_(0)", NotImplementedError),
     ("(x * 1).detach_()", NotImplementedError),
-    ("x.norm('nuc')", NotImplementedError),
     ("f.view(lib.int32)", NotImplementedError),
     ("x[[[0, 1], [1, 2]]]", IndexError),
 ]

@@ -4,11 +4,14 @@ import torch
 
 import proa
 from proa import static
-from tests.functions import cases
+from tests.functions import cases, more_cases
 from tests.functions.cases import INPUTS, evaluate, names_in
 
 # PyTorch warns about some of the snippets, and NumPy about PyTorch.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore:__array:DeprecationWarning")
+
+ANY_BATCH = cases.ANY_BATCH + more_cases.ANY_BATCH + more_cases.DATA_SHAPED
+FIXED_SHAPES = cases.FIXED_SHAPES + more_cases.FIXED_SHAPES
 
 TOLERANCES = {"float64": 1e-12, "float32": 1e-6}
 
@@ -44,7 +47,7 @@ def gradients(lib, output, inputs):
     return lib.autograd.grad(output, inputs, weights, retain_graph=True, materialize_grads=True)
 
 
-@pytest.mark.parametrize("snippet", cases.ANY_BATCH + cases.FIXED_SHAPES + cases.READING)
+@pytest.mark.parametrize("snippet", ANY_BATCH + FIXED_SHAPES + cases.READING)
 def test_values_dtypes_and_gradients(snippet):
     ours, theirs = tensors_for(snippet, proa), tensors_for(snippet, torch)
     results = leaves(evaluate(snippet, proa, ours)), leaves(evaluate(snippet, torch, theirs))
@@ -63,8 +66,7 @@ def test_values_dtypes_and_gradients(snippet):
 
 @pytest.mark.parametrize(
     ("snippet", "batch"),
-    [(snippet, "batch") for snippet in cases.ANY_BATCH]
-    + [(snippet, 4) for snippet in cases.FIXED_SHAPES],
+    [(snippet, "batch") for snippet in ANY_BATCH] + [(snippet, 4) for snippet in FIXED_SHAPES],
 )
 def test_under_a_recorder(snippet, batch):
     feed = {name: INPUTS[name] for name in names_in(snippet)}
@@ -86,7 +88,7 @@ def test_under_a_recorder(snippet, batch):
         assert_same(next(arrays) if isinstance(result, proa.Tensor) else result, wanted)
 
 
-@pytest.mark.parametrize(("snippet", "name", "kind"), cases.ERRORS)
+@pytest.mark.parametrize(("snippet", "name", "kind"), cases.ERRORS + more_cases.ERRORS)
 def test_errors_name_the_function(snippet, name, kind):
     with pytest.raises(kind, match=rf"^{name}: (?!\w+: )"):
         evaluate(snippet, proa, tensors_for(snippet, proa))

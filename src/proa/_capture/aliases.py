@@ -150,6 +150,10 @@ class Alias:
         for alias in self.lineage():
             written.append((alias, value, tracked))
             if alias.parent and alias.view:
+                if alias.overlaps_itself():
+                    raise CaptureError.at(
+                        "a write through part of an expanded or unfolded tensor cannot be captured"
+                    )
                 tracked = tracked and alias.tracked
                 value = _write_through(alias.parent.read(), alias.view, value)
         self.memory.advance()
@@ -181,10 +185,13 @@ class Alias:
         self._value, self._version = value, self.memory.version
 
     def overlaps_itself(self) -> bool:
-        sizes = _sample(self.type.shape)
-        return 0 not in sizes and any(
-            stride == 0 and size > 1 for stride, size in zip(self.strides, sizes, strict=True)
-        )
+        """Whether several indices may reach one element, as after `expand` or `unfold`."""
+        sizes, reach = _sample(self.type.shape), 0
+        for stride, size in sorted(zip(self.strides, sizes, strict=True)):
+            if size > 1 and stride <= reach:
+                return 0 not in sizes
+            reach += stride * max(size - 1, 0)
+        return False
 
     def viewed(self, view: View, tracked: bool) -> Alias:
         """The result of a primitive view op: a child, or a new root where eager mode would copy."""
@@ -218,9 +225,6 @@ def _taken(source: Value, view: View) -> Value:
 def _write_through(parent: Value, view: View, value: Value) -> Value:
     if isinstance(view, Pick):
         return view.put(parent, value)
-    repeats = math.prod(_sample(value.shape)) > math.prod(_sample(parent.shape))
-    if repeats and isinstance(view, described.ExpandDescriptor):
-        raise CaptureError.at("a write through a part of an expanded tensor cannot be captured")
     info = OPS[view.op_type]
     assert info.inverse is not None
     return info.inverse(*info.bind((parent,), view), value)

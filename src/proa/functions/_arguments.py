@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from proa import _C
@@ -46,7 +46,7 @@ def replaced(shape: Sequence[int], dim: int, *sizes: int) -> tuple[int, ...]:
     return (*shape[:dim], *sizes, *shape[dim + 1 :])
 
 
-def surely_equal(a: int, b: int) -> bool:
+def surely_equal(a: object, b: object) -> bool:
     try:
         return bool(a == b)
     except TypeError:  # undecidable until the program runs
@@ -65,6 +65,16 @@ def surely_differ(a: Sequence[int], b: Sequence[int]) -> bool:
 def check_ndim(name: str, tensor: Tensor, ndim: int) -> None:
     if tensor.ndim != ndim:
         raise ShapeError(f"{name} must be {ndim}-d, but has shape {tuple(tensor.shape)}")
+
+
+def check_matrices(tensor: Tensor) -> None:
+    if tensor.ndim < 2:
+        raise ShapeError(f"a tensor of shape {tuple(tensor.shape)} holds no matrices")
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def check_float(name: str, dtype: DType) -> None:
@@ -115,3 +125,20 @@ def as_float(input: Tensor) -> Tensor:
 
 def widened(input: Tensor) -> Tensor:
     return cast_to(input, compute_dtype(input.dtype))
+
+
+def promoted(first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
+    """Both operands, with the shape and dtype of their sum."""
+    return ops.where(True, first, second), ops.where(False, first, second)
+
+
+def zeros_of(shape: Sequence[int], dtype: DType) -> Tensor:
+    """Zeros that take no memory, and so cannot be written to."""
+    return ops.expand(ops.full((), 0, dtype), shape)
+
+
+def may_need_gradient(*tensors: Tensor) -> bool:
+    """A program may be differentiated after it is recorded, whatever its values required."""
+    if _C.recorder_for(tensors):
+        return True
+    return _C.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)

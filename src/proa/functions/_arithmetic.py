@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any, cast
 
 from proa import _C_ops as ops
 from proa._C import Tensor
@@ -17,7 +18,7 @@ from proa.functions._arguments import (
     surely_differ,
     widened,
 )
-from proa.functions._calls import alias, library_function
+from proa.functions._calls import F, alias, library_function
 from proa.functions._dtypes import finfo
 
 __all__ = [
@@ -134,13 +135,6 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 
 @library_function
-def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-    """`clamp`, in place."""
-    # Cloned, since the derivative needs the elements that are about to be overwritten.
-    return _stored(input, clamp(ops.clone(input), min, max))
-
-
-@library_function
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at the weights 0 and 1."""
     check_float("input", input.dtype)
@@ -154,7 +148,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 @library_function
 def lerp_(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`lerp`, in place."""
-    return _stored(input, lerp(input, end, weight))
+    return stored(input, lerp(input, end, weight))
 
 
 @library_function
@@ -196,7 +190,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 @library_function
 def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`masked_fill`, in place."""
-    return _stored(input, masked_fill(input, mask, value))
+    return stored(input, masked_fill(input, mask, value))
 
 
 @library_function
@@ -217,7 +211,7 @@ def nan_to_num_(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """`nan_to_num`, in place."""
-    return _stored(input, nan_to_num(input, nan, posinf, neginf))
+    return stored(input, nan_to_num(input, nan, posinf, neginf))
 
 
 @library_function
@@ -253,7 +247,7 @@ def _log_form(x: Tensor, excess: Callable[[Tensor], Tensor]) -> Tensor:
     return ops.where(large, far, ops.log1p(excess(ops.where(large, 2, x))))
 
 
-def _stored(input: Tensor, result: Tensor) -> Tensor:
+def stored(input: Tensor, result: Tensor) -> Tensor:
     if surely_differ(result.shape, input.shape):
         raise ShapeError(
             f"a result of shape {tuple(result.shape)} cannot be stored in place in"
@@ -266,6 +260,18 @@ def _stored(input: Tensor, result: Tensor) -> Tensor:
     return ops.copy_(input, result)
 
 
+def in_place(function: F) -> F:
+    """The method that stores what a library function gives in its first argument."""
+
+    def body(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # Cloned, since a derivative may need the elements that are about to be overwritten.
+        return stored(input, function(ops.clone(input), *args, **kwargs))
+
+    body.__name__ = f"{function.__name__}_"
+    body.__doc__ = f"`{function.__name__}`, in place."
+    return cast(F, library_function(body))
+
+
 absolute = alias("absolute", ops.abs)
 arccos = alias("arccos", ops.acos)
 arccosh = alias("arccosh", acosh)
@@ -274,6 +280,7 @@ arcsinh = alias("arcsinh", asinh)
 arctan = alias("arctan", ops.atan)
 arctan2 = alias("arctan2", ops.atan2)
 arctanh = alias("arctanh", atanh)
+clamp_ = in_place(clamp)
 clip = alias("clip", clamp)
 clip_ = alias("clip_", clamp_)
 divide = alias("divide", div)

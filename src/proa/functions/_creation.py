@@ -34,6 +34,7 @@ __all__ = [
     "full",
     "full_like",
     "linspace",
+    "logspace",
     "meshgrid",
     "ones",
     "ones_like",
@@ -259,6 +260,22 @@ def linspace(
     gap = (last - first) / ops.clamp_min(ops.cast(steps - 1, float64), 1)
     remaining = ops.sub(steps - 1, position)
     result = ops.where(position <= remaining, first + gap * position, last - gap * remaining)
+    return placed(cast_to(result, dtype or _C.get_default_dtype()), device, requires_grad)
+
+
+@library_function
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the powers in `linspace(start, end, steps)`."""
+    result = ops.pow(base, linspace(start, end, steps, dtype=float64))
     return placed(cast_to(result, dtype or _C.get_default_dtype()), device, requires_grad)
 
 

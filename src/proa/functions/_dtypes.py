@@ -7,13 +7,14 @@ import math
 
 from proa import _C
 from proa import _C_ops as ops
+from proa._C import Tensor
 from proa._errors import DTypeError
 from proa.autograd._recorder import paused
 from proa.functions._calls import library_function
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
 
-__all__ = ["finfo", "iinfo", "promote_types"]
+__all__ = ["finfo", "iinfo", "promote_types", "result_type"]
 
 _FRACTION_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
@@ -70,6 +71,17 @@ class iinfo(_Limits):
 def promote_types(type1: DType, type2: DType) -> DType:
     """The dtype of the sum of two tensors of these dtypes."""
     return _promoted(type1, type2)
+
+
+@library_function
+def result_type(tensor: Tensor | float, other: Tensor | float) -> DType:
+    """The dtype of `tensor + other`."""
+    with paused():
+        first, second = (
+            ops.full((0,) * min(x.ndim, 1), 0, x.dtype) if isinstance(x, Tensor) else x
+            for x in (tensor, other)
+        )
+        return ops.add(first, second).dtype
 
 
 @functools.cache

@@ -10,10 +10,19 @@ from typing import NamedTuple
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
-from proa.functions._arguments import cast_to, check_ndim, surely_differ, surely_equal
+from proa.functions._arguments import (
+    Dims,
+    cast_to,
+    check_ndim,
+    surely_differ,
+    surely_equal,
+    wrap_dims,
+    zeros_of,
+)
 from proa.functions._calls import library_function
+from proa.functions._shapes import movedim
 
-__all__ = ["diag", "einsum", "trace"]
+__all__ = ["diag", "diag_embed", "diagflat", "einsum", "inner", "tensordot", "trace"]
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -155,7 +164,51 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
         check_ndim("input", input, 2)
         dim = int(diagonal > 0)
         return _diagonal(ops.slice(input, dim, abs(diagonal), input.shape[dim]))
-    size = input.shape[0] + abs(diagonal)
-    start = diagonal if diagonal >= 0 else -diagonal * size
-    flat = ops.slice_scatter(ops.full((size * size,), 0, input.dtype), input, 0, start, size + 1)
-    return ops.reshape(flat, (size, size))
+    return diag_embed(input, diagonal)
+
+
+@library_function
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Matrices in `dim1` and `dim2`, with the last dimension on their `offset`-th diagonal."""
+    if input.ndim == 0:
+        raise ShapeError("a 0-d tensor holds no diagonal")
+    *batch, length = input.shape
+    size = length + abs(offset)
+    start = offset if offset >= 0 else -offset * size
+    flat = ops.slice_scatter(
+        zeros_of((*batch, size * size), input.dtype), input, -1, start, size + 1
+    )
+    matrices = ops.reshape(flat, (*batch, size, size))
+    return matrices if (dim1, dim2) == (-2, -1) else movedim(matrices, (-2, -1), (dim1, dim2))
+
+
+@library_function
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix that has all the elements on its `offset`-th diagonal."""
+    return diag_embed(ops.reshape(input, -1), offset)
+
+
+@library_function
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Dims] = 2) -> Tensor:
+    """Contracts the last `dims` dimensions of `a` with the first of `b`, or two lists of them."""
+    if not isinstance(dims, Sequence):
+        if not 0 <= dims <= min(a.ndim, b.ndim):
+            raise ShapeError(f"{tuple(a.shape)} and {tuple(b.shape)} do not both have {dims} dims")
+        dims = (list(range(-dims, 0)), list(range(dims)))
+    left, right = (wrap_dims(own, x.ndim) for own, x in zip(dims, (a, b), strict=True))
+    if len(left) != len(right):
+        raise ShapeError(f"dims {left} and {right} differ in length")
+    labels: list[_Label] = [f"dim {dim}" for dim in range(a.ndim)]
+    others = [labels[left[right.index(d)]] if d in right else d for d in range(b.ndim)]
+    output = [label for label in labels + others if (label in labels) != (label in others)]
+    return _contract(_Term(a, labels), _Term(b, others), set(output)).ordered(output)
+
+
+@library_function
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Contracts the last dimensions of two tensors. A 0-d tensor just multiplies."""
+    if input.ndim == 0 or other.ndim == 0:
+        return ops.mul(input, other)
+    if surely_differ(input.shape[-1:], other.shape[-1:]):
+        raise ShapeError(f"{tuple(input.shape)} and {tuple(other.shape)} end in different sizes")
+    return tensordot(input, other, ([-1], [-1]))

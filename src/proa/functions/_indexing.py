@@ -1,13 +1,14 @@
 """`x[key]` and `x[key] = value`.
 
 As in PyTorch, ints, slices, None and Ellipsis are applied first, and give a view. What is left
-are tensors of positions, which are broadcast together, or a boolean mask.
+are tensors of positions, which are broadcast together. A mask stands for the positions that hold.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from proa import _C
@@ -16,7 +17,6 @@ from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions._arguments import (
     as_scalar,
-    cast_to,
     is_array,
     replaced,
     surely_differ,
@@ -24,7 +24,8 @@ from proa.functions._arguments import (
 )
 from proa.functions._calls import blame
 from proa.functions._data import as_tensor
-from proa.functions._movement import along
+from proa.functions._movement import along, line_of
+from proa.functions._selection import true_positions
 from proa.rules.dtypes import bool_, int32, int64
 
 # The index tensors of a key, each with the first dimension of the view that it applies to.
@@ -33,7 +34,6 @@ _Picks = list[tuple[int, Tensor]]
 _ERRORS = (TypeError, ValueError, IndexError, RuntimeError)
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _FEW_COLUMNS = 8
-_ADDRESS_BITS = 48  # no tensor in memory has more elements than these can count
 
 
 def get_item(input: Tensor, key: Any) -> Tensor:
@@ -55,12 +55,7 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
         view, picks = _locate(input, key)
         is_data = hasattr(value, "__len__")
         source = as_tensor(value, input.dtype) if is_data else as_scalar(value, input.dtype)
-        if not picks:
-            ops.copy_(view, _trimmed(source, view.ndim))
-        elif len(picks) == 1 and picks[0][1].dtype is bool_:
-            _write_masked(view, *picks[0], source)
-        else:
-            _Selection(view, picks).write(source)
+        _write(view, picks, source)
     except _ERRORS as error:
         blame("indexing", error)
         raise
@@ -155,7 +150,8 @@ def _as_index(item: Any) -> Any:
 def _select(view: Tensor, dim: int, index: Tensor) -> Tensor:
     """A 0-d index counts as an int, and gives a view, even where its value is not known yet."""
     if recorder := _C.recorder_for(index):
-        selected: Tensor = recorder.record_select(view, dim, _from_start(index, view.shape[dim]))
+        position = ops.wrap_index(index, view.shape[dim], dim)
+        selected: Tensor = recorder.record_select(view, dim, position)
         return selected
     return ops.select(view, dim, index.item())
 
@@ -167,104 +163,89 @@ def _trimmed(value: Tensor, ndim: int) -> Tensor:
     return value
 
 
-def _write_masked(view: Tensor, dim: int, mask: Tensor, value: Tensor) -> None:
-    covered, after = view.shape[dim : dim + mask.ndim], view.ndim - dim - mask.ndim
+def _check_fit(mask: Tensor, covered: Sequence[int]) -> None:
     if surely_differ(mask.shape, covered):
         raise IndexError(f"a mask of shape {tuple(mask.shape)} does not fit {tuple(covered)}")
-    value = _trimmed(value, after)
-    if value.ndim > after:
-        raise NotImplementedError(
-            f"assigning a value of shape {tuple(value.shape)} through a mask is not supported;"
-            " use where"
-        )
-    ops.copy_(view, ops.where(ops.reshape(mask, (*covered, *[1] * after)), value, view))
+
+
+def _write(view: Tensor, picks: _Picks, value: Tensor) -> None:
+    if not picks:
+        ops.copy_(view, _trimmed(value, view.ndim))
+        return
+    (dim, mask), *others = picks
+    after = view.ndim - dim - mask.ndim
+    if others or mask.dtype is not bool_ or _trimmed(value, after).ndim > after:
+        _Selection(view, picks).write(value)
+        return
+    # One value for every position needs no count of them, so no shape depends on data.
+    covered = view.shape[dim : dim + mask.ndim]
+    _check_fit(mask, covered)
+    chosen = ops.reshape(mask, (*covered, *[1] * after))
+    ops.copy_(view, ops.where(chosen, _trimmed(value, after), view))
+
+
+def add_to_item(input: Tensor, key: Any, value: Tensor) -> None:
+    """`input[key] += value`, but a position that is given twice is added to twice."""
+    view, picks = _locate(input, key)
+    if picks:
+        _Selection(view, picks).write(value, accumulate=True)
+    else:
+        ops.add_(view, _trimmed(value, view.ndim))
 
 
 class _Selection:
-    """The elements that tensors of positions pick from a view.
+    """The elements that tensors of positions and masks pick from a view.
 
     The picked dimensions are brought together and merged into one, `axis`; `index` points into it.
     """
 
     def __init__(self, view: Tensor, picks: _Picks) -> None:
-        if any(index.dtype is bool_ for _, index in picks):
-            raise NotImplementedError(
-                "selecting by a boolean mask gives a shape that depends on data, which is not"
-                " supported; use where or masked_fill"
-            )
         sizes = tuple(view.shape)
-        picked = [dim for dim, _ in picks]
+        picked = [d for dim, index in picks for d in range(dim, dim + _width(index))]
         others = [dim for dim in range(view.ndim) if dim not in picked]
         # Adjacent indices keep their place, and others go first.
-        adjacent = not any(picked[0] < dim < picked[-1] for dim in others)
-        self.axis = picked[0] if adjacent else 0
+        adjacent = all(a + _width(index) == b for (a, index), (b, _) in pairwise(picks))
+        self.axis = picks[0][0] if adjacent else 0
         order = others[: self.axis] + picked + others[self.axis :]
         self.view = view if order == sorted(order) else ops.permute(view, order)
         self.index = _merged(sizes, picks)
-        self.count = math.prod([sizes[dim] for dim in picked])
         rest = [sizes[dim] for dim in others]
-        self.merged_shape = (*rest[: self.axis], self.count, *rest[self.axis :])
+        count = math.prod([sizes[dim] for dim in picked])
+        self.merged_shape = (*rest[: self.axis], count, *rest[self.axis :])
+        self.merged = self.view if len(picked) == 1 else ops.reshape(self.view, self.merged_shape)
         self.shape = replaced(self.merged_shape, self.axis, *self.index.shape)
 
     def read(self) -> Tensor:
-        source = ops.reshape(self.view, self.merged_shape)
-        result = ops.gather(source, self.axis, along(self.index, self.merged_shape, self.axis))
+        result = ops.gather(self.merged, self.axis, along(self.index, self.merged_shape, self.axis))
         return result if self.index.ndim == 1 else ops.reshape(result, self.shape)
 
-    def write(self, value: Tensor) -> None:
+    def write(self, value: Tensor, accumulate: bool = False) -> None:
         """Where a position is given twice, the last value wins."""
-        axis, shape, index = self.axis, self.merged_shape, ops.reshape(self.index, -1)
-        value = _trimmed(value, len(shape) - axis - 1)
+        axis, merged = self.axis, self.merged
         values = ops.expand(_trimmed(value, len(self.shape)), self.shape)
-        if value.ndim < len(shape) - axis:  # the same for every position
-            writers = _tally(index, ops.full(index.shape, 1, int64), self.count)
+        values = ops.reshape(values, replaced(self.merged_shape, axis, math.prod(self.index.shape)))
+        if accumulate:
+            ops.scatter_add_(merged, axis, along(self.index, self.merged_shape, axis), values)
         else:
-            writers = _last_writers(index, self.count)
-            values = ops.reshape(values, replaced(shape, axis, index.shape[0]))
-            values = ops.cat([ops.full(replaced(shape, axis, 1), 0, value.dtype), values], axis)
-            value = ops.gather(values, axis, along(writers, shape, axis))
-        merged = ops.where(along(writers != 0, shape, axis), value, ops.reshape(self.view, shape))
-        ops.copy_(self.view, ops.reshape(merged, self.view.shape))
+            ops.scatter_(merged, axis, line_of(self.index, merged.ndim, axis), values)
+        if merged is not self.view and merged._base is None:  # merging had to copy
+            ops.copy_(self.view, ops.reshape(merged, self.view.shape))
 
 
 def _merged(shape: Sequence[int], picks: _Picks) -> Tensor:
     """The row-major positions that several indices name together."""
-    positions = [_from_start(index, shape[dim]) for dim, index in picks]
-    if len(picks) == 1:
-        return positions[0]
-    total = ops.full((), 0, int64)
-    for (dim, _), index in zip(picks, positions, strict=True):
-        # Looked up, since one index out of range could otherwise hide in the total.
-        line = (*[1] * dim, -1)
-        found = ops.gather(ops.reshape(ops.iota(shape[dim]), line), dim, ops.reshape(index, line))
+    positions = []
+    for dim, index in picks:
+        if index.dtype is bool_:
+            _check_fit(index, shape[dim : dim + index.ndim])
+            positions.append(true_positions(index))
+        else:
+            positions.append(ops.wrap_index(index, shape[dim], dim))
+    total = positions[0]
+    for (dim, index), within in zip(picks[1:], positions[1:], strict=True):
         try:
-            total = ops.add(ops.mul(total, shape[dim]), ops.reshape(found, index.shape))
+            total = ops.add(ops.mul(total, math.prod(shape[dim : dim + _width(index)])), within)
         except ShapeError:
-            shapes = [tuple(index.shape) for _, index in picks]
+            shapes = [tuple(index.shape) for index in positions]
             raise IndexError(f"indices of shapes {shapes} do not broadcast") from None
     return total
-
-
-def _from_start(index: Tensor, size: int) -> Tensor:
-    index = cast_to(index, int64)
-    wrapped = ops.add(index, size)
-    return ops.where((index < 0) & (wrapped >= 0), wrapped, index)
-
-
-def _tally(index: Tensor, amounts: Tensor, count: int) -> Tensor:
-    return ops.scatter_add(ops.full((count,), 0, int64), 0, index, amounts)
-
-
-def _last_writers(index: Tensor, count: int) -> Tensor:
-    """For each of `count` places, the last entry of `index` that names it, from 1; or else 0.
-
-    Scattering can only add, so the maximum is found one bit at a time.
-    """
-    (length,) = index.shape
-    entries = ops.iota(length) + 1
-    last = ops.full((count,), 0, int64)
-    for bit in reversed(range(length.bit_length() if isinstance(length, int) else _ADDRESS_BITS)):
-        trial = last + (1 << bit)
-        reached = ops.cast(entries >= ops.gather(trial, 0, index), int64)
-        last = ops.where(_tally(index, reached, count) != 0, trial, last)
-    return last

@@ -15,9 +15,11 @@ from proa.autograd import _hooks
 from proa.autograd._recorder import paused
 from proa.functions import (
     _arithmetic,
+    _arranging,
     _casts,
     _comparison,
     _creation,
+    _decompositions,
     _devices,
     _einsum,
     _indexing,
@@ -27,8 +29,16 @@ from proa.functions import (
     _products,
     _random,
     _reductions,
+    _samplers,
+    _scattering,
+    _selection,
     _shapes,
+    _solving,
+    _sorting,
+    _special,
+    _statistics,
     _values,
+    _views,
 )
 from proa.functions._calls import alias
 from proa.rules import dtypes
@@ -124,6 +134,22 @@ class TensorMethods:
     mm = _products.mm
     mv = _products.mv
     outer = _products.outer
+    addbmm = _products.addbmm
+    addmm = _products.addmm
+    addmm_ = _products.addmm_
+    addmv = _products.addmv
+    addmv_ = _products.addmv_
+    addr = _products.addr
+    addr_ = _products.addr_
+    baddbmm = _products.baddbmm
+    baddbmm_ = _products.baddbmm_
+    cross = _products.cross
+    ger = _products.ger
+    kron = _products.kron
+    vdot = _products.vdot
+    diag_embed = _einsum.diag_embed
+    diagflat = _einsum.diagflat
+    inner = _einsum.inner
     diag = _einsum.diag
     trace = _einsum.trace
 
@@ -192,6 +218,132 @@ class TensorMethods:
     roll = _movement.roll
     tril = _movement.tril
     triu = _movement.triu
+    tril_ = _arithmetic.in_place(_movement.tril)
+    triu_ = _arithmetic.in_place(_movement.triu)
+
+    cholesky = _decompositions.cholesky
+    pinverse = _decompositions.pinverse
+
+    cholesky_inverse = _solving.cholesky_inverse
+    cholesky_solve = _solving.cholesky_solve
+    det = _solving.det
+    inverse = _solving.inverse
+    logdet = _solving.logdet
+    matrix_power = _solving.matrix_power
+    slogdet = _solving.slogdet
+
+    angle = _special.angle
+    conj = _special.conj
+    copysign = _special.copysign
+    copysign_ = _special.copysign_
+    deg2rad = _special.deg2rad
+    digamma = _special.digamma
+    digamma_ = _special.digamma_
+    exp2 = _special.exp2
+    exp2_ = _special.exp2_
+    fmax = _special.fmax
+    fmin = _special.fmin
+    frac = _special.frac
+    frac_ = _special.frac_
+    heaviside = _special.heaviside
+    hypot = _special.hypot
+    is_complex = _special.is_complex
+    isneginf = _special.isneginf
+    isposinf = _special.isposinf
+    lgamma = _special.lgamma
+    lgamma_ = _special.lgamma_
+    logaddexp = _special.logaddexp
+    logaddexp2 = _special.logaddexp2
+    logit = _special.logit
+    logit_ = _special.logit_
+    mvlgamma = _special.mvlgamma
+    rad2deg = _special.rad2deg
+    sgn = _special.sgn
+    signbit = _special.signbit
+    sinc = _special.sinc
+    xlogy = _special.xlogy
+    xlogy_ = _special.xlogy_
+    polygamma = _special.polygamma_method
+    real = _attribute(_special.real)
+
+    aminmax = _statistics.aminmax
+    corrcoef = _statistics.corrcoef
+    count_nonzero = _statistics.count_nonzero
+    cov = _statistics.cov
+    cummax = _statistics.cummax
+    cummin = _statistics.cummin
+    diff = _statistics.diff
+    dist = _statistics.dist
+    histc = _statistics.histc
+    logcumsumexp = _statistics.logcumsumexp
+    nanmean = _statistics.nanmean
+    nansum = _statistics.nansum
+
+    argsort = _sorting.argsort
+    kthvalue = _sorting.kthvalue
+    median = _sorting.median
+    mode = _sorting.mode
+    msort = _sorting.msort
+    nanmedian = _sorting.nanmedian
+    nanquantile = _sorting.nanquantile
+    quantile = _sorting.quantile
+    sort = _sorting.sort
+    topk = _sorting.topk
+
+    argwhere = _selection.argwhere
+    bincount = _selection.bincount
+    masked_select = _selection.masked_select
+    nonzero = _selection.nonzero
+    repeat_interleave = _selection.repeat_interleave
+    unique = _selection.unique
+    unique_consecutive = _selection.unique_consecutive
+
+    diagonal_scatter = _scattering.diagonal_scatter
+    fill_diagonal_ = _scattering.fill_diagonal_
+    index_copy = _scattering.index_copy
+    index_copy_ = _scattering.index_copy_
+    index_fill = _scattering.index_fill
+    index_fill_ = _scattering.index_fill_
+    index_put = _scattering.index_put
+    index_put_ = _scattering.index_put_
+    index_reduce = _scattering.index_reduce
+    index_reduce_ = _scattering.index_reduce_
+    masked_scatter = _scattering.masked_scatter
+    masked_scatter_ = _scattering.masked_scatter_
+    scatter = _scattering.scatter
+    scatter_ = _scattering.scatter_
+    scatter_reduce = _scattering.scatter_reduce
+    scatter_reduce_ = _scattering.scatter_reduce_
+    select_scatter = _scattering.select_scatter
+    slice_scatter = _scattering.slice_scatter
+    take = _scattering.take
+    take_along_dim = _scattering.take_along_dim
+
+    cauchy_ = _samplers.cauchy_
+    exponential_ = _samplers.exponential_
+    geometric_ = _samplers.geometric_
+    log_normal_ = _samplers.log_normal_
+    multinomial = _samplers.multinomial
+
+    fliplr = _arranging.fliplr
+    flipud = _arranging.flipud
+    rot90 = _arranging.rot90
+    tile = _arranging.tile
+
+    as_strided = _views.as_strided
+    dsplit = _views.dsplit
+    hsplit = _views.hsplit
+    ravel = _views.ravel
+    squeeze_ = _views.squeeze_
+    storage_offset = _views.storage_offset
+    swapaxes = _views.swapaxes
+    swapdims = _views.swapdims
+    t_ = _views.t_
+    tensor_split = _views.tensor_split
+    transpose_ = _views.transpose_
+    unfold = _views.unfold
+    unsqueeze_ = _views.unsqueeze_
+    vsplit = _views.vsplit
 
     __getitem__ = _indexing.get_item
     __setitem__ = _indexing.set_item

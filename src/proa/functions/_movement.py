@@ -11,6 +11,7 @@ from proa.functions._arguments import (
     Dims,
     Operand,
     as_tuple,
+    check_matrices,
     replaced,
     spread,
     surely_differ,
@@ -57,7 +58,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return ops.cat(fitted, dim)
 
 
-def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not isinstance(tensors, tuple | list):
         raise TypeError(f"tensors must be a list or tuple of Tensors, not {type(tensors).__name__}")
     return tensors
@@ -66,13 +67,13 @@ def _listed(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 @library_function
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
-    for tensor in _listed(tensors):
+    for tensor in listed(tensors):
         if surely_differ(tensor.shape, tensors[0].shape):
             raise ShapeError(f"shapes {tuple(tensors[0].shape)} and {tuple(tensor.shape)} differ")
     return ops.cat([ops.unsqueeze(tensor, dim) for tensor in tensors], dim)
 
 
-def _at_least(tensor: Tensor, ndim: int) -> Tensor:
+def with_ndim(tensor: Tensor, ndim: int) -> Tensor:
     missing = ndim - tensor.ndim
     return ops.reshape(tensor, (*[1] * missing, *tensor.shape)) if missing > 0 else tensor
 
@@ -80,14 +81,14 @@ def _at_least(tensor: Tensor, ndim: int) -> Tensor:
 @library_function
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins vectors end to end, and other tensors along dim 1."""
-    parts = [_at_least(tensor, 1) for tensor in _listed(tensors)]
+    parts = [with_ndim(tensor, 1) for tensor in listed(tensors)]
     return cat(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
 @library_function
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Joins tensors along dim 0. A vector counts as one row."""
-    return cat([_at_least(tensor, 2) for tensor in _listed(tensors)])
+    return cat([with_ndim(tensor, 2) for tensor in listed(tensors)])
 
 
 @library_function
@@ -96,19 +97,23 @@ def repeat(input: Tensor, *repeats: Dims) -> Tensor:
     counts = spread(repeats)
     if len(counts) < input.ndim or any(type(count) is int and count < 0 for count in counts):
         raise ShapeError(f"shape {tuple(input.shape)} cannot be repeated {counts} times")
-    pairs = list(zip(counts, _at_least(input, len(counts)).shape, strict=True))
+    pairs = list(zip(counts, with_ndim(input, len(counts)).shape, strict=True))
     spaced = ops.reshape(input, [n for _, size in pairs for n in (1, size)])
     copies = ops.clone(ops.expand(spaced, [n for pair in pairs for n in pair]))
     return ops.reshape(copies, [count * size for count, size in pairs])
 
 
+def line_of(index: Tensor, ndim: int, dim: int) -> Tensor:
+    """The elements of `index` along `dim`, among `ndim` dimensions."""
+    return ops.reshape(index, replaced((1,) * ndim, dim, -1))
+
+
 def along(index: Tensor, shape: Sequence[int], dim: int) -> Tensor:
     """`index`, laid along `dim` and repeated to fill the rest of `shape`."""
-    line = ops.reshape(index, replaced((1,) * len(shape), dim, -1))
-    return ops.expand(line, replaced(tuple(shape), dim, -1))
+    return ops.expand(line_of(index, len(shape), dim), replaced(tuple(shape), dim, -1))
 
 
-def _laid_out(input: Tensor, dim: int, index: Tensor) -> Tensor:
+def laid_out(input: Tensor, dim: int, index: Tensor) -> Tensor:
     if index.ndim > 1:
         raise ShapeError(f"index must be a vector, but has shape {tuple(index.shape)}")
     dim = wrap_dim(dim, input.ndim)
@@ -118,16 +123,21 @@ def _laid_out(input: Tensor, dim: int, index: Tensor) -> Tensor:
 @library_function
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` at the positions in the vector `index`."""
-    return ops.gather(input, dim, _laid_out(input, dim, index))
+    return ops.gather(input, dim, laid_out(input, dim, index))
+
+
+def places_for(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Where along `dim` each element of `source` goes, if its slices go to those at `index`."""
+    places = laid_out(input, dim, index)
+    if surely_differ(source.shape, places.shape):
+        raise ShapeError(f"source must have shape {tuple(places.shape)}, not {tuple(source.shape)}")
+    return places
 
 
 def _additions(
     input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Operand
 ) -> tuple[Tensor, Operand]:
-    places = _laid_out(input, dim, index)
-    if surely_differ(source.shape, places.shape):
-        raise ShapeError(f"source must have shape {tuple(places.shape)}, not {tuple(source.shape)}")
-    return places, scaled(source, alpha, source)
+    return places_for(input, dim, index, source), scaled(source, alpha, source)
 
 
 @library_function
@@ -174,8 +184,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
 
 def _diagonals(input: Tensor) -> Tensor:
     """How far each element of a matrix lies above the main diagonal."""
-    if input.ndim < 2:
-        raise ShapeError(f"a tensor of shape {tuple(input.shape)} holds no matrices")
+    check_matrices(input)
     rows, columns = input.shape[-2:]
     return ops.iota(columns) - ops.unsqueeze(ops.iota(rows), 1)
 

@@ -4,21 +4,65 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from proa import _C
 from proa._C import Tensor
 from proa.autograd._recorder import paused
+from proa.functions._arguments import check_choice
+from proa.functions._calls import library_function
 from proa.functions._values import readable
 from proa.rules.dtypes import bool_, int64
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+__all__ = ["set_printoptions"]
+
 _PREFIX = "tensor("
-_LINE_WIDTH = 80
-_MOST_SHOWN = 1000  # of a larger tensor, only the edges are shown
-_EDGE = 3
+
+
+@dataclass
+class _Options:
+    precision: int = 4
+    threshold: float = 1000  # of a larger tensor, only the edges are shown
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {
+    "default": _Options(),
+    "short": _Options(precision=2, edgeitems=2),
+    "full": _Options(threshold=math.inf),
+}
+_options = _Options()
+
+
+@library_function
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Changes how tensors print, starting from a `profile`: "default", "short" or "full"."""
+    given = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "linewidth": linewidth,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    if any(value < 0 for value in changes.values()):
+        raise ValueError(f"no option may be negative, but they are {changes}")
+    if profile is not None:
+        check_choice("profile", profile, _PROFILES)
+        vars(_options).update(vars(_PROFILES[profile]))
+    vars(_options).update(changes, sci_mode=sci_mode)
 
 
 def to_text(input: Tensor) -> str:
@@ -29,7 +73,7 @@ def to_text(input: Tensor) -> str:
         notes = _notes(input)
     text = _PREFIX + (_body(array) if array.size else "[]")
     for note in notes:
-        fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _LINE_WIDTH
+        fits = len(text.rpartition("\n")[2]) + len(note) + 4 <= _options.linewidth
         text += f", {note}" if fits else f",\n{' ' * len(_PREFIX)}{note}"
     return text + ")"
 
@@ -59,10 +103,11 @@ def _notes(input: Tensor) -> list[str]:
 
 
 def _body(array: NDArray[Any]) -> str:
-    cut = [array.size > _MOST_SHOWN and size > 2 * _EDGE for size in array.shape]
+    edge = _options.edgeitems
+    cut = [array.size > _options.threshold and size > 2 * edge for size in array.shape]
     for axis in range(array.ndim):
         if cut[axis]:
-            array = array.take([*range(_EDGE), *range(-_EDGE, 0)], axis)
+            array = array.take([*range(edge), *range(-edge, 0)], axis)
     numbers = array.ravel().tolist()
     write: Callable[[Any], str] = str
     if array.dtype.kind == "f":
@@ -76,9 +121,11 @@ def _body(array: NDArray[Any]) -> str:
 def _notation(numbers: list[float]) -> Callable[[float], str]:
     sizes = [abs(number) for number in numbers] or [1.0]
     smallest, largest = min(sizes), max(sizes)
-    if largest > 1000 * smallest or largest > 1e8 or smallest < 1e-4:
-        return "{:.4e}".format
-    return "{:#.0f}".format if all(size.is_integer() for size in sizes) else "{:.4f}".format
+    is_wide = largest > 1000 * smallest or largest > 1e8 or smallest < 1e-4
+    if is_wide if _options.sci_mode is None else _options.sci_mode:
+        return f"{{:.{_options.precision}e}}".format
+    is_whole = all(size.is_integer() for size in sizes)
+    return "{:#.0f}".format if is_whole else f"{{:.{_options.precision}f}}".format
 
 
 def _nested(
@@ -88,9 +135,9 @@ def _nested(
         return write(rows)
     parts = [_nested(row, cut[1:], indent + 1, write, width) for row in rows]
     if cut[0]:
-        parts.insert(_EDGE, "..." if len(cut) > 1 else " ...")
+        parts.insert(_options.edgeitems, "..." if len(cut) > 1 else " ...")
     if len(cut) == 1:
-        count = max((_LINE_WIDTH - indent) // (width + 2), 1)
+        count = max((_options.linewidth - indent) // (width + 2), 1)
         parts = [", ".join(parts[i : i + count]) for i in range(0, len(parts), count)]
     separator = "," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)
     return f"[{separator.join(parts)}]"

@@ -19,6 +19,7 @@ from proa.functions._arguments import (
     wrap_dims,
 )
 from proa.functions._calls import library_function
+from proa.functions._decompositions import nuclear_norm
 from proa.rules.dtypes import DType, float64, int64, uint8
 
 __all__ = [
@@ -184,7 +185,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Where it is 0, so is its gradient."""
-    return cast_to(_root(_variance(input, dim, unbiased, keepdim, correction), 2), input.dtype)
+    return cast_to(root(_variance(input, dim, unbiased, keepdim, correction), 2), input.dtype)
 
 
 def _variance(
@@ -208,7 +209,7 @@ def _variance(
     return squares / cast_to(ops.clamp_min(ops.cast(count, float64) - correction, 0), squares.dtype)
 
 
-def _root(total: Tensor, degree: float) -> Tensor:
+def root(total: Tensor, degree: float) -> Tensor:
     """Its derivatives at 0, which would be infinite, are 0."""
     is_zero = total == 0
     return ops.where(is_zero, 0, ops.pow(ops.where(is_zero, 1, total), 1 / degree))
@@ -225,11 +226,11 @@ def norm(
 ) -> Tensor:
     """The vector `p`-norm of the elements along `dim`. Where it is 0, so is its gradient."""
     if p == "nuc":
-        raise NotImplementedError("the nuclear norm is not supported")
+        return nuclear_norm(cast_to(input, dtype), (-2, -1) if dim is None else dim, keepdim)
     if p is None or p == "fro":
         p = 2
     if isinstance(p, str):
-        raise ValueError(f"p must be a number or 'fro', but is {p!r}")
+        raise ValueError(f"p must be a number, 'fro' or 'nuc', but is {p!r}")
     input = cast_to(input, dtype)
     check_float("input", input.dtype)
     return cast_to(_vector_norm(widened(input), p, dim, keepdim), input.dtype)
@@ -237,7 +238,7 @@ def norm(
 
 def _vector_norm(input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Tensor:
     if p == 2:
-        return _root(ops.sum(ops.square(input), dim, keepdim), 2)
+        return root(ops.sum(ops.square(input), dim, keepdim), 2)
     sizes = ops.abs(input)
     if p == 0:
         return ops.sum(ops.sign(ops.where(ops.isnan(sizes), 1, sizes)), dim, keepdim)
@@ -248,7 +249,7 @@ def _vector_norm(input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Te
     is_zero = sizes == 0
     powers = ops.where(is_zero, 0 if p > 0 else math.inf, ops.where(is_zero, 1, sizes) ** p)
     total = ops.sum(powers, dim, keepdim)
-    return _root(total, p) if p > 0 else total ** (1 / p)
+    return root(total, p) if p > 0 else total ** (1 / p)
 
 
 @library_function

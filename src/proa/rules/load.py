@@ -19,6 +19,7 @@ RULE_FOLDER = Path(__file__).parent / "ops"
 
 _FIELDS = {
     *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
+    "overwrites",
     *("backward", "backward_fast", "fast_for", "linear", "axes", "batch", "forms", "operator"),
 }
 _KINDS: dict[str, set[str]] = {
@@ -150,6 +151,7 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         descriptor=_descriptor_name(entry.word("descriptor") or name),
         kind=kind,
         kernel=entry.word("kernel"),
+        overwrites=bool(entry.word("overwrites", [a.name for a in arguments[:1]])),
         linear=entry.words("linear", [a.name for a in arguments]) or (),
         axes=entry.words("axes", [a.name for a in arguments]),
         operator=entry.word("operator", lower.OPERATORS),

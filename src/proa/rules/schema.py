@@ -51,6 +51,7 @@ class Rule:
     descriptor: str
     kind: str | None = None
     kernel: str | None = None
+    overwrites: bool = False  # whether the kernel's result may be its first argument
     composite: Formula | None = None
     # Arguments that share a formula get their gradients from one call, in this order.
     backward: dict[str, Formula] = field(default_factory=dict)
@@ -108,7 +109,7 @@ class Rule:
     @property
     def has_in_place(self) -> bool:
         writes_first = self.kind == "elementwise" and self.arguments[0].type is Type.TENSOR
-        return writes_first or "inplace" in self.forms
+        return writes_first or self.overwrites or "inplace" in self.forms
 
     def formulas(self) -> Iterator[Formula]:
         own = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proa import _C
+from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError
-from proa.rules.dtypes import DType, bfloat16, bool_
+from proa.rules.dtypes import DType, bool_
 from proa.serialization._errors import damaged, truncated
 from proa.serialization._limits import MAX_DIMS, checked_counts, checked_shape
 
@@ -24,13 +24,6 @@ Bytes = NDArray[np.uint8]
 Placer = Callable[[Tensor, str], None]
 
 _CHUNK_BYTES = 1 << 22
-
-# In a DLTensor, the type code follows a pointer and three int32s.
-_DLPACK_CODE_OFFSET = ctypes.sizeof(ctypes.c_void_p) + 12
-_DLPACK_BFLOAT = 4
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 @dataclass(eq=False)
@@ -119,24 +112,7 @@ def view_of(block: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
         return _C.empty(shape, block.dtype)
     if offset + extent > block.numel():
         raise damaged(f"a tensor reaches element {offset + extent} of a block of {block.numel()}")
-    # The view ops keep one count of writes for the whole block, but cannot give every layout.
-    order = sorted(range(len(shape)), key=lambda dim: -strides[dim])
-    sorted_shape = [shape[dim] for dim in order]
-    if _is_dense(sorted_shape, [strides[dim] for dim in order]):
-        dense = block.view(-1).narrow(0, offset, extent).view(sorted_shape)
-        return _C.as_subclass(Tensor, dense.permute([order.index(d) for d in range(len(order))]))
-    return _strided(block, offset, shape, strides)
-
-
-def _strided(block: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int]) -> Tensor:
-    size = block.dtype.itemsize
-    name = "uint16" if block.dtype is bfloat16 else block.dtype.name
-    steps = [stride * size for stride in strides]
-    capsule = np.ndarray(shape, name, bytes_of(block), offset * size, steps).__dlpack__()
-    if block.dtype is bfloat16:  # which NumPy lacks
-        address = _capsule_pointer(capsule, b"dltensor") + _DLPACK_CODE_OFFSET
-        ctypes.c_uint8.from_address(address).value = _DLPACK_BFLOAT
-    return _C.from_dlpack(capsule)
+    return _C.as_subclass(Tensor, ops.lattice(block.view(-1), shape, strides, (offset,)))
 
 
 def _overlapping(tensors: Sequence[Tensor]) -> list[list[int]]:

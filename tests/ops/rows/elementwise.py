@@ -150,6 +150,7 @@ ROWS = [
     Row("bitwise_not", torch.bitwise_not, [(T(*s, dtype=torch.int8),) for s in [(37,), (), (0,)]]),
     *map(unary, ["isnan", "isinf", "isfinite", "logical_not"]),
     *map(unary, ["neg", "abs", "sign", "floor", "ceil", "trunc", "round"]),
+    unary("erfinv", unit),
     *map(unary, ["exp", "expm1", "sin", "cos", "atan", "sinh", "cosh", "erf", "erfc"]),
     *(unary(op, positive) for op in ["log", "log2", "log10", "sqrt", "rsqrt"]),
     *(unary(op, unit) for op in ["log1p", "tan", "asin", "acos"]),

@@ -311,11 +311,17 @@ def _in_place(book: RuleBook, rule: Rule) -> str:
     through_copy = (
         f"return copy_into({target}, {rule.name}({', '.join(map(protected, rule.arguments))}));"
     )
-    if not rule.is_elementwise:
+    obstacles = [f"needs_node({_names(rule.inputs)})"]
+    if rule.is_elementwise:
+        run = _run_loops(rule, target, f"safe_to_read({{}}, {target})", "InPlace")
+    elif rule.overwrites:
+        obstacles += [f"may_overlap(*{a.name}, *{target})" for a in rule.inputs[1:]]
+        obstacles.append("lazy::engaged")  # a kernel that waits gets a result of its own
+        run = [f"const Tensor& result_ = {target};", *_run_kernel(rule)]
+    else:
         return _define(_signature(rule, f"{rule.name}_"), [*lines, through_copy])
-    run = _run_loops(rule, target, f"safe_to_read({{}}, {target})", "InPlace")
     lines += [
-        f"if (needs_node({_names(rule.inputs)})) {through_copy}",
+        f"if ({' || '.join(obstacles)}) {through_copy}",
         f"check_writable({target}, false);",
         f"bump_version({target});",
         "{",

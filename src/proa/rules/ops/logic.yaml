@@ -126,4 +126,4 @@
   backward:
     input: where(condition, grad, 0)
     other: where(condition, 0, grad)
-  forms: [function]
+  forms: []

@@ -148,6 +148,25 @@
   scalar: erfc(input)
   backward: {input: grad * (-1.1283791670955126 * exp(-(input * input)))}
 
+- op: erfinv
+  doc: The inverse of the error function.
+  args: (Tensor input)
+  kind: elementwise
+  scalar: erfinv(input)
+  backward: {input: grad * (0.886226925452758 * exp(out * out))}
+
+- op: log_gamma
+  doc: The `order`-th derivative of the logarithm of the gamma function's absolute value.
+  args: (Tensor input, int order = 0)
+  infer: |
+    check_float("input", input.dtype)
+    check(order >= 0, f"order must not be negative, but is {order}", ValueError)
+    return same_as(input)
+  kernel: log_gamma
+  backward:
+    input: grad * log_gamma(input, order + 1)
+  axes: []
+
 - op: floor
   doc: Rounds down.
   args: (Tensor input)

@@ -75,8 +75,11 @@
   axes: [dim]
 
 - define: |
-    def check_index(index: Tensor, name: str, shape: Dims, dim: int) -> None:
+    def check_index_dtype(index: Tensor) -> None:
         check(index.dtype == int64 or index.dtype == int32, f"index must be int64 or int32, but is {index.dtype}", DTypeError)
+
+    def check_index(index: Tensor, name: str, shape: Dims, dim: int) -> None:
+        check_index_dtype(index)
         check(index.ndim == len(shape), f"index {index.shape} and {name} {shape} must have equally many dimensions")
         for d in range(len(shape)):
             check(d == dim or index.shape[d] <= shape[d], f"index {index.shape} is larger than {name} {shape} in dim {d}")
@@ -105,6 +108,7 @@
     check_same_dtype("src", src, input)
     return same_as(input)
   kernel: scatter_add
+  overwrites: input
   backward:
     input: grad
     src: |

@@ -164,3 +164,102 @@
     end = input.shape[dim] if index == -1 else index + 1
     return reshape(slice(input, dim, index, end, 1), input.shape[:dim] + input.shape[dim + 1 :])
   forms: [function, method]
+
+- op: lattice
+  doc: >
+    The view of shape `size` that begins at the index `start` of `input`. `steps` has a row of
+    `input.ndim` numbers for each new dimension: how far one step along it moves that index.
+  args: (Tensor input, int[] size, int[] steps, int[] start)
+  kind: view
+  infer: |
+    check(
+        len(start) == input.ndim and len(steps) == len(size) * input.ndim,
+        f"steps {steps} and start {start} do not lead from shape {input.shape} to {size}",
+    )
+    check_sizes(size)
+    for step in steps + start:
+        check(step >= 0, f"steps {steps} and start {start} must not be negative", ValueError)
+    for d in range(input.ndim):
+        last = start[d]
+        for j in range(len(size)):
+            last += (size[j] - 1) * steps[j * input.ndim + d]
+        check(product(size) == 0 or last < input.shape[d], f"the view reaches index {last} in dim {d} of shape {input.shape}")
+    return TensorType(size, input.dtype)
+  strides: tuple(distance_of(steps[j * input.ndim :], strides) for j in range(len(size)))
+  offset: distance_of(start, strides) if product(size) != 0 else 0
+  inverse: |
+    places = lattice_places(input.shape, size, steps, start)
+    return reshape(scatter(flattened(input), 0, places, flattened(value)), input.shape)
+  backward:
+    input: |
+      places = lattice_places(input.shape, size, steps, start)
+      return reshape(scatter_add(zeros((product(input.shape),), grad.dtype), 0, places, flattened(grad)), input.shape)
+  batch: |
+    rank = len(start)
+    rows = (1,) + (0,) * rank
+    for j in range(len(size)):
+        rows += (0,) + steps[j * rank : (j + 1) * rank]
+    return lattice(input, (batch_size,) + size, rows, (0,) + start)
+
+- define: |
+    def distance_of(index: Dims, strides: Dims) -> int:
+        total = 0
+        for d in range(len(strides)):
+            total += index[d] * strides[d]
+        return total
+
+    def flattened(input: Tensor) -> Tensor:
+        return reshape(input, (product(input.shape),))
+
+    def lattice_places(shape: Dims, size: Dims, steps: Dims, start: Dims) -> Tensor:
+        strides = contiguous_strides(shape)
+        places = cast(distance_of(start, strides), int64)
+        for j in range(len(size)):
+            places = unsqueeze(places, -1) + iota(size[j]) * distance_of(steps[j * len(shape) :], strides)
+        return flattened(places)
+
+    def step_along(dim: int, distance: int, ndim: int) -> Dims:
+        return tuple(distance if d == dim else 0 for d in range(ndim))
+
+    def diagonal_shape(shape: Dims, offset: int, dim1: int, dim2: int) -> Dims:
+        length = max(min(shape[dim1] + min(offset, 0), shape[dim2] - max(offset, 0)), 0)
+        return tuple(shape[d] for d in range(len(shape)) if d != dim1 and d != dim2) + (length,)
+
+    def unfolded_shape(shape: Dims, dim: int, size: int, step: int) -> Dims:
+        return tuple((shape[d] - size) // step + 1 if d == dim else shape[d] for d in range(len(shape))) + (size,)
+
+- op: diagonal
+  doc: A view of the diagonal of two dimensions, `offset` above the main one, as the last dimension.
+  args: (Tensor input, int offset = 0, int dim1 = 0, int dim2 = 1)
+  kind: view
+  infer: |
+    dim1 = wrap_dim(dim1, input.ndim)
+    dim2 = wrap_dim(dim2, input.ndim)
+    check(dim1 != dim2, f"dim1 and dim2 are both {dim1}")
+    return TensorType(diagonal_shape(input.shape, offset, dim1, dim2), input.dtype)
+  composite: |
+    steps = ()
+    for d in range(input.ndim):
+        if d != dim1 and d != dim2:
+            steps += step_along(d, 1, input.ndim)
+    steps += replaced(step_along(dim1, 1, input.ndim), dim2, 1)
+    start = replaced(step_along(dim1, max(-offset, 0), input.ndim), dim2, max(offset, 0))
+    return lattice(input, diagonal_shape(input.shape, offset, dim1, dim2), steps, start)
+  forms: [function, method]
+
+- op: sliding_windows
+  doc: A view of the windows of `size` elements, `step` apart along `dimension`, in a new last dimension.
+  args: (Tensor input, int dimension, int size, int step)
+  kind: view
+  infer: |
+    dimension = wrap_dim(dimension, input.ndim)
+    length = input.shape[dimension] if input.ndim > 0 else 1
+    check(size >= 0 and size <= length, f"a window of {size} does not fit in dim {dimension} of size {length}")
+    check(step > 0, f"step must be positive, but is {step}", ValueError)
+    return TensorType(unfolded_shape(input.shape, dimension, size, step), input.dtype)
+  composite: |
+    steps = ()
+    for d in range(input.ndim):
+        steps += step_along(d, step if d == dimension else 1, input.ndim)
+    steps += step_along(dimension, 1, input.ndim)
+    return lattice(input, unfolded_shape(input.shape, dimension, size, step), steps, (0,) * input.ndim)

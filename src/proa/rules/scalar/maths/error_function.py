@@ -1,13 +1,16 @@
-"""The error function and its complement."""
+"""The error function, its complement and its inverse."""
 
 from __future__ import annotations
+
+import math
 
 from ...dtypes import float32, float64
 from ..tracer import Value, fma, where
 from .arithmetic import abs, sqrt
-from .coefficients import ERF, ERF_STRETCHED, ERFC
+from .coefficients import ERF, ERF_STRETCHED, ERFC, ERFINV_BODY, ERFINV_FAR, ERFINV_TAIL
 from .exponential import Reduction, expm1_near_zero
 from .floats import at_least, at_most, exact_product, polynomial, with_sign_of
+from .logarithm import log
 
 _ERFC_UNDERFLOW = {float32: 10.1, float64: 27.3}
 
@@ -26,6 +29,20 @@ def erf(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     tail = _tail(at_most(abs(x), _ERFC_UNDERFLOW[x.dtype]))
     return where(x < 0, 2 - tail, tail)
+
+
+def erfinv(x: Value) -> Value:
+    # erfinv(x) / x is smooth in w, and nearly linear in its root where w is large.
+    w = -log(fma(-x, x, 1))
+    root = sqrt(w)
+    if x.dtype is float32:
+        body = polynomial(w - 2.5, ERFINV_BODY[float32])
+        ratio = where(w < 5, body, polynomial(root - 3, ERFINV_TAIL[float32]))
+    else:
+        tail = polynomial(root - 3.25, ERFINV_TAIL[float64])
+        tail = where(root < 4, tail, polynomial(root - 5, ERFINV_FAR[float64]))
+        ratio = where(w < 6.25, polynomial(w - 3.125, ERFINV_BODY[float64]), tail)
+    return x * where(w == math.inf, w, ratio)
 
 
 def _tail(a: Value) -> Value:
