@@ -91,7 +91,7 @@ DATA_SHAPED = lines("""
     z = x * 1; z[m] = y[m] * 2; z[~m] += s; z[m[:, 0]] = y[m[:, 0]]; z.T[m.T] *= 3; z
     x.masked_select(m), v.masked_select(m), x.masked_scatter(m, c), (x * 1).masked_scatter_(m[0], y)
     n.unique(), n.unique(return_inverse=True, return_counts=True), f.round().unique(), n[:0].unique(return_counts=True)
-    (n % 2).unique(True, True, True, 0), (n > 0).unique(dim=1), k[0].unique(return_inverse=True)
+    (n % 2).unique(True, True, True, 0), (n > 0).T.unique(dim=1), k[0].unique(return_inverse=True)
     n.unique_consecutive(True, True), (n > -5).unique_consecutive(return_counts=True, dim=0)
     x.repeat_interleave(k, 0), lib.repeat_interleave(k), x.repeat_interleave(k[:1]), s.repeat_interleave(k[0])
     k.bincount(), k.bincount(f[:, 0], 5), k.bincount(i), k[:0].bincount(minlength=2), lib.combinations(k, 3)
