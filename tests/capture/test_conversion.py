@@ -57,7 +57,8 @@ def early_returns(x):
 
 def logic(x):
     inside = -1 < x <= 2 and not x.eq(1)
-    return x * 2 if inside or (x > 3 and x < 5) else -x, not x, max(x, x * x), x in (1, 3)
+    found = any(x == n for n in (2, 4)), all([x > 0, True, x < 4])
+    return x * 2 if inside or (x > 3 and x < 5) else -x, not x, max(x, x * x), x in (1, 3), found
 
 
 def counting_loop(x):

@@ -310,6 +310,23 @@ def test_endless_recompiling_warns_once_and_stays_bounded():
     assert len(ones.programs) == 64 and len(given) == 1
 
 
+def test_an_array_that_keeps_changing_ends_the_recompiling():
+    double = compiled(lambda array: proa.from_numpy(array) * 2, fullgraph=False)
+    with pytest.warns(proa.jit.CaptureWarning, match="`array` keeps changing"):
+        assert [double(np.full(1, n)).item() for n in range(20)] == list(range(0, 40, 2))
+    assert len(double.programs) == 4
+
+
+def test_a_second_batch_size_generates_no_machine_code(monkeypatch, capsys):
+    model = nn.Sequential(nn.Linear(3, 11), nn.Tanh(), nn.Linear(11, 1))
+    fast = proa.compile(model, fullgraph=True)
+    monkeypatch.setenv("PROA_DEBUG", "5")
+    fast(proa.ones(48, 3))
+    capsys.readouterr()
+    fast(proa.ones(80, 3))
+    assert "define " not in capsys.readouterr().err and len(fast.programs) == 2
+
+
 def test_hooks_methods_and_the_environment_are_seen(monkeypatch):
     class Net(nn.Module):
         def forward(self, x):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import operator
 import types
@@ -40,6 +41,8 @@ class Builtins:
             isinstance: lambda value, kinds: isinstance(_sample(value), kinds),
             range: self._range,
             bool: self._bool,
+            any: functools.partial(self._search, True),
+            all: functools.partial(self._search, False),
             min: functools.partial(self._extreme, min, operator.lt),
             max: functools.partial(self._extreme, max, operator.gt),
             operator.getitem: places.item,
@@ -96,7 +99,7 @@ class Builtins:
             return self._by_index(value)
         self._places.whole(value)
         if step := self._places.special(value, "__next__"):
-            return iter(step, MISSING)
+            return _stepping(step)
         if isinstance(value, Tensor) and value.ndim and isinstance(value.shape[0], SymInt):
             return OpenRange(0, self._as_count(value.shape[0]), 1, rows=value)
         return value
@@ -154,6 +157,22 @@ class Builtins:
         result = self.truth(value)
         return self._session.number_like(result) if isinstance(result, Tensor) else result
 
+    def _search(self, wanted: bool, items: Any) -> bool | Tensor:
+        """`any` or `all`. Each item after one that is a tensor is made in a branch of its own."""
+        step = functools.partial(next, iter(self.iterable(items)), MISSING)
+
+        def rest() -> Any:
+            while (item := step()) is not MISSING:
+                truth = self.truth(item)
+                if isinstance(truth, Tensor):
+                    sides = (lambda: True, rest) if wanted else (rest, lambda: False)
+                    return choose(self._session, truth, *sides)
+                if truth == wanted:
+                    return wanted
+            return not wanted
+
+        return rest()  # type: ignore[no-any-return]
+
     def _extreme(self, function: Function, beats: Function, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) < 2 or kwargs or not any(isinstance(x, Tensor) for x in args):
             return self._call_pure(function, *args, **kwargs)
@@ -209,6 +228,12 @@ class Builtins:
         if others:
             self._session.refuse("making a class cannot be captured")
         return type(_sample(value))
+
+
+def _stepping(step: Function) -> Iterator[Any]:
+    with contextlib.suppress(StopIteration):
+        while True:
+            yield step()
 
 
 def _sample(value: Any) -> Any:

@@ -22,8 +22,9 @@ from proa.jit import _journal
 from proa.jit._guards import Guard, Read, Test, is_plain, is_record
 from proa.jit._numbers import Varying, fixed
 from proa.jit._policy import IMMUTABLE_TYPE, Treatment, inherited, is_proas_own, treatment
-from proa.jit._session import Session
+from proa.jit._session import Mode, Session
 
+_MOST_CONTENTS = 4
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -90,7 +91,9 @@ class Places:
         """As `whole`, but numbers may vary: a container that has such a one gives way to a copy."""
         if isinstance(value, Tensor):
             note(value, name)
-        if type(value) not in (tuple, list, dict) or is_plain(value) or id(value) in self._whole:
+        cls: Any = type(value)
+        is_nest = cls in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(cls, "_make"))
+        if not is_nest or is_plain(value) or id(value) in self._whole:
             return self.whole(value)
         self._whole.add(id(value))
         source = self._guards.of(value)
@@ -100,7 +103,7 @@ class Places:
         }
         if all(item is value[key] for key, item in items.items()):
             return value
-        copy = items if type(value) is dict else type(value)(items.values())
+        copy = items if cls is dict else getattr(cls, "_make", cls)(items.values())
         self._guards.add_double(copy, source)
         self._whole.add(id(copy))
         return copy
@@ -126,7 +129,7 @@ class Places:
                 guards.pin(member)
                 self.whole(member)
         elif np and isinstance(value, np.ndarray):
-            guards.compare(_elements, value)
+            self._note_contents(source, guards.compare(_elements, value))
             self._journal.watch(value)
         elif isinstance(value, types.MappingProxyType | MappingView):
             for part in gc.get_referents(value):
@@ -136,6 +139,13 @@ class Places:
         elif isinstance(value, Iterator) and not callable(value):
             self._session.refuse(f"`{source.label}` is an iterator from outside the function")
         return keys
+
+    def _note_contents(self, array: Guard, elements: object) -> None:
+        """An array is a constant of the program, so a changing one is better run lazily."""
+        seen = self._session.lessons.arrays.setdefault(array.path, set())
+        seen.add(hash(elements))
+        if len(seen) > _MOST_CONTENTS and self._session.mode is Mode.PARTIAL:
+            self._session.refuse(f"the array `{array.label}` keeps changing; pass a tensor instead")
 
     def exposed(self, value: Any) -> Any:
         """As `whole`, for code that also reads a record's fields, at any depth."""

@@ -114,7 +114,7 @@ _PURE_MODULES = {
     "_typing",
 }
 _PURE_CLASS_MODULES = {"builtins", "itertools", "functools", "operator", "collections", "types"}
-_IMMUTABLE = (
+_IMMUTABLE: tuple[type, ...] = (
     *(str, bytes, int, float, complex, tuple, frozenset, range, slice, BaseException),
     *(re.Pattern, re.Match, types.MappingProxyType, type({}.keys()), type({}.items())),
     *(type(threading.Lock()), type(threading.RLock()), types.GeneratorType, types.FunctionType),

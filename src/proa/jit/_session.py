@@ -41,6 +41,7 @@ class Lessons:
         self.numbers: dict[int, Any] = {}
         self.unrolled: set[Hashable] = set()  # loops whose bodies need a Python counter
         self.need_values: set[Hashable] = set()  # functions that take no tensor for a number
+        self.arrays: dict[int, set[int]] = {}  # by path, the hashes of the contents so far
         self.readings: list[Tensor] = []  # the values that a trace's example gave to Python
 
 

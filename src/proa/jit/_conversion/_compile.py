@@ -53,7 +53,7 @@ def _converted(code: CodeType, file: str, module_file: Any, only_calls: bool) ->
     node = found.node
     mangle(node, found.class_name)
     # Decorators and defaults have been evaluated already.
-    body = node.body if isinstance(node.body, list) else [at(node.body, ast.Return(node.body))]
+    body: Any = node.body if isinstance(node.body, list) else [at(node.body, ast.Return(node.body))]
     function = at(node, definition(BLOCK, body))
     function.args = node.args
     function.args.defaults, function.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)

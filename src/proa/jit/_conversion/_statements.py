@@ -175,6 +175,7 @@ class _Statements:
         names = self._assigned([node])
         inside = _variables(names, self._liveness.in_loop[node])
         after = _variables(names, self._liveness.after[node])
+        head: ast.expr
         if isinstance(node, ast.For):
             take = at(node.target, ast.Assign([visit(node.target)], load(".item")))
             steps = [self._closure(node.body, names, ".item", first=[take])]
