@@ -300,6 +300,17 @@ def test_assert_and_raise_are_checked_by_the_program():
     assert len(fast.programs) == 1
 
 
+def test_a_kernels_error_reaches_the_functions_handler():
+    def quotient(a, b):
+        try:
+            return a // b
+        except ZeroDivisionError:
+            return -a
+
+    fast = compiled(quotient)
+    assert [fast(proa.tensor(6), proa.tensor(n)).item() for n in (2, 0, 3)] == [3, -6, 2]
+
+
 def test_a_list_that_a_tensor_lengthens_runs_lazily():
     def collect(x):
         found = []

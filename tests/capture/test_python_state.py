@@ -327,6 +327,24 @@ def test_a_second_batch_size_generates_no_machine_code(monkeypatch, capsys):
     assert "define " not in capsys.readouterr().err and len(fast.programs) == 2
 
 
+def test_a_rate_that_the_function_sets_is_the_one_that_it_uses():
+    weight = nn.Parameter(proa.zeros((), dtype=proa.float64))
+    optimizer = proa.optim.SGD([weight], lr=100.0)
+
+    @compiled
+    def step(rate):
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.zero_grad()
+        weight.backward()
+        optimizer.step()
+
+    for rate in (1.0, 2.0, 1.0, 4.0, 8.0):
+        step(rate)
+    assert weight.item() == -16 and optimizer.param_groups[0]["lr"] == 8
+    assert len(step.programs) == 2
+
+
 def test_hooks_methods_and_the_environment_are_seen(monkeypatch):
     class Net(nn.Module):
         def forward(self, x):

@@ -216,6 +216,8 @@ class Calls:
         ):
             return self._session.numbers.derive(function, args)
         prepare = fixed if _policy.is_numpy(function) else self.builtins.argument
+        if isinstance(getattr(function, "__self__", None), str) and _name(function) == "format":
+            prepare = self.builtins.shown
         given = list(map(prepare, args))
         if any(function is known for known in _HIGHER_ORDER):
             pairs = zip(args, given, strict=True)

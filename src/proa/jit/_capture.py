@@ -155,10 +155,12 @@ class Capture:
         slots = _guard_slots(session)
         replay = Replay(session.state, ending, self.program, backends, f"compiled {name}")
         self._replay = replay
+        # A failing kernel leaves no effect, so Python can make the call and run its handler.
+        self._may_catch = session.may_catch and not session.state.remainders
         tensors = [guard.value for guard in slots]
         direct: tuple[Any, Any, Any] = None, (), ()
         parts = result if type(result) is tuple else (result,)
-        if (route := replay.direct_route()) and not stores and not checks:
+        if (route := replay.direct_route()) and not (stores or checks or self._may_catch):
             is_flat = list(map(id, parts)) == list(map(id, recipes.tensors))
             if is_flat and not any(map(is_number, parts)):
                 inputs, returned = route
@@ -190,8 +192,10 @@ class Capture:
     def run(self, values: list[Any], tensors: list[Any]) -> Any:
         try:
             run = Run(values, self._replay.run(tensors), {})
-        except (CaptureError, ValueError) as error:
-            if not isinstance(error, CaptureError) and FAILED_CHECK not in str(error):
+        except Exception as error:
+            if not (
+                self._may_catch or isinstance(error, CaptureError) or FAILED_CHECK in str(error)
+            ):
                 raise
             refusal = error
         else:

@@ -340,6 +340,8 @@ class _Scope:
                 return _Record(type(part), self._as_nest(vars(self._flow.session.expose(part))))
             return self._flow.session.numbers.as_operand(part)
 
+        if isinstance(value, list | tuple | dict) and self._flow.session.guards.knows(value):
+            self._flow.session.expose(value)
         return optree.tree_map(leaf, value, namespace="proa")
 
     def _from_nest(self, nest: Any) -> Any:

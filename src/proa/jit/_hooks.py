@@ -107,9 +107,19 @@ class Hooks:
         if self._session.block:
             self.refuse("a tensor decides whether this function assigns a `nonlocal` variable")
 
+    def catching(self) -> None:
+        """A `try` with handlers is starting."""
+        self._session.may_catch |= not self._is_library
+
     def module(self, name: str, names: tuple[str, ...], level: int) -> Any:
         with self._session.state.unwatched():
             return __import__(name, self._function.__globals__, None, names, level)
+
+    def glimpses(self, items: Any) -> Any:
+        """As `iterable`, but the items of an outside list are not guarded whole."""
+        if type(items) is list and self._session.guards.knows(items):
+            return self._places.items_of(items)
+        return self.iterable(self.whole(items))
 
     def mapping(self, value: Any) -> Any:
         return value if type(value) is dict else self.callee(dict)(value)

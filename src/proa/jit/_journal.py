@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import CellType
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from proa._C import MISSING
 from proa._capture.source import CaptureError, user_line
 from proa.ir import SourceLine
-from proa.jit._guards import Guard, Guards, Read
+from proa.jit._guards import Guard, Guards, Read, is_plain
 from proa.jit._numbers import Varying
 
 Container = dict[Any, Any] | list[Any] | CellType
@@ -79,6 +79,22 @@ class Journal:
         store = self._stores.setdefault((id(owner), key), Store(guard, key, before, value, None))
         store.after, store.where = value, user_line()
 
+    def feeds(self, read: Callable[[], Any]) -> bool:
+        """Whether `read` gives something that has been stored, found by hiding each store."""
+        value = read()
+        for store in self._stores.values():
+            parts = store.after if isinstance(store.after, tuple | list) else [store.after]
+            if any(part is value for part in parts):
+                put(store.owner.value, store.key, None)
+                try:
+                    if read() is not value:
+                        return True
+                except TypeError:
+                    return True
+                finally:
+                    put(store.owner.value, store.key, store.after)
+        return False
+
     def watch(self, array: Any) -> None:
         """NumPy writes in too many ways to foresee, so an array is compared afterwards."""
         self._arrays.append((array, array.copy(), self._guards.of(array)))
@@ -108,6 +124,8 @@ class Journal:
             read = Read.CELL if isinstance(store.owner.value, CellType) else Read.ITEM
             guard = self._guards.find(read, store.owner, store.key)
             if guard and store.after is store.before:
+                if is_plain(store.before):
+                    guard.fix()
                 continue
             if guard and _can_count(store.before) and _can_count(store.after):
                 raise CaptureError.at(

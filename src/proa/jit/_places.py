@@ -71,8 +71,10 @@ class Places:
             return False
         if guards.knows(owner) and not self._journal.has(owner, key):
             read = Read.CELL if isinstance(owner, types.CellType) else Read.ITEM
-            if not guards.find(read, guards.of(owner), key):
+            if (guard := guards.find(read, guards.of(owner), key)) is None:
                 return False
+            if is_plain(before):
+                guard.fix()
         self.whole(before)
         return True
 
@@ -86,6 +88,9 @@ class Places:
                         self._session.numbers.settle(item)
                     self.whole(item.value)
         return value
+
+    def items_of(self, items: list[Any]) -> list[Any]:
+        return [self.read(items, key) for key in self._guard_layout(self._guards.of(items))]
 
     def argument(self, value: Any, note: Callable[[Tensor, str], None], name: str) -> Any:
         """As `whole`, but numbers may vary: a container that has such a one gives way to a copy."""
@@ -381,16 +386,24 @@ class Places:
             if value is MISSING and self.read(names, name) is MISSING:
                 raise AttributeError(name)
             self.write(names, name, value)
-        elif value is MISSING or getattr(owner, "__dict__", {}).get(name, MISSING) is not value:
+        elif cls.__dictoffset__ and session.is_made(owner) and not hasattr(type(found), "__set__"):
+            if value is MISSING or vars(owner).get(name, MISSING) is not value:
+                session.check_change(owner)
+                _set_plainly(owner, name, value)
+        else:
             if not is_proas_own(cls) and not isinstance(owner, Tensor):
                 if session.is_outside(owner):
                     self._guards.of(owner)
                 self.check_change(owner)
-            base: Any = type if isinstance(owner, type) else object
-            if value is MISSING:
-                base.__delattr__(owner, name)
-            else:
-                base.__setattr__(owner, name, value)
+            _set_plainly(owner, name, value)
+
+
+def _set_plainly(owner: object, name: str, value: Any) -> None:
+    base: Any = type if isinstance(owner, type) else object
+    if value is MISSING:
+        base.__delattr__(owner, name)
+    else:
+        base.__setattr__(owner, name, value)
 
 
 def _ordered_keys(table: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from proa import _C_ops, runtime
@@ -20,6 +21,12 @@ class TracerWarning(RuntimeWarning):
 
 class CapturingRecorder(ProgramRecorder):
     is_scripting = False
+    # The tensor for a hyperparameter that the function itself has just set, or else None.
+    stored_scalar: Callable[[Callable[[], Any]], Tensor | None] | None = None
+
+    def scalar(self, read: Callable[[], Any]) -> Tensor:
+        stored = self.stored_scalar(read) if self.stored_scalar else None
+        return super().scalar(read) if stored is None else stored
 
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
         with self.state.unwatched():

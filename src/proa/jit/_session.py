@@ -70,12 +70,14 @@ class Session:
         else:
             self.recorder = CapturingRecorder(Program())
             self.recorder.is_scripting = mode is Mode.SCRIPT
+            self.recorder.stored_scalar = self._stored_scalar
         self.state = self.recorder.state
         self.mode, self.lessons = mode, lessons
         self.guards = Guards()
         self.journal = Journal(self.guards)
         self.numbers = Numbers(self.guards, self.state, lessons.numbers)
         self.is_open = True
+        self.may_catch = False  # whether the user's code could catch a kernel's error
         self.has_learnt = False  # so that another attempt may succeed
         self.checks: Tensor | int = 0  # depends on every check, so that none is dropped
         self._made: dict[int, tuple[object, object | None]] = {}
@@ -96,6 +98,15 @@ class Session:
         number = _C_ops.clone(tensor)
         number._symbol.recorder.state.numbers.add(number._symbol.alias.origin)
         return number
+
+    def _stored_scalar(self, read: Callable[[], Any]) -> Tensor | None:
+        if not self.journal.feeds(read):
+            return None
+        value = self.numbers.as_operand(read())
+        if isinstance(value, Tensor):
+            return value
+        with self.state.operation("scalar"):
+            return self.state.number(lambda: value)
 
     def is_made(self, value: object) -> bool:
         return id(value) in self._made

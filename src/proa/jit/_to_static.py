@@ -111,10 +111,11 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
 
     def _instead(self, error: Exception, args: Args, kwargs: Kwargs) -> Any:
         """After a failed `assert` too: Python then raises the very error, or catches it."""
-        if isinstance(error, CaptureError):
-            if self._mode is not Mode.PARTIAL:
-                raise self._shown(error)
-            self._warn(error)
+        if not isinstance(error, CaptureError):
+            return self.__wrapped__(*args, **kwargs)
+        if self._mode is not Mode.PARTIAL:
+            raise self._shown(error)
+        self._warn(error)
         return self._run_lazily(args, kwargs)
 
     def _run_lazily(self, args: Args, kwargs: Kwargs) -> Any:

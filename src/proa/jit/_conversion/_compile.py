@@ -61,7 +61,7 @@ def _converted(code: CodeType, file: str, module_file: Any, only_calls: bool) ->
         Calls().visit(function)
     else:
         Desugar().visit(function)
-        convert_function(function, Expressions())
+        convert_function(function, Expressions(function))
     module = ast.Module([at(node, definition(BLOCK, [function], HOOKS, *code.co_freevars))], [])
     flags = __future__.annotations.compiler_flag
     result = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)

@@ -32,7 +32,10 @@ class Calls(ast.NodeTransformer):
 
 
 class Expressions(ast.NodeTransformer):
-    def __init__(self) -> None:
+    def __init__(self, function: ast.FunctionDef) -> None:
+        # A loop's variable is guarded where it is used, and so only as far as it is.
+        loops = (node for node in ast.walk(function) if isinstance(node, ast.For))
+        self.glimpsed = {x.target.id for x in loops if isinstance(x.target, ast.Name)}
         # For each scope, its own names and those that it declares global.
         self.scopes: list[tuple[set[str], set[str]]] = []
 
@@ -52,7 +55,7 @@ class Expressions(ast.NodeTransformer):
             return at(node, self._chain(node, self.test))
         return at(node, hook("truth", self.visit(node)))
 
-    def _glimpse(self, node: ast.expr) -> ast.expr:
+    def glimpse(self, node: ast.expr) -> ast.expr:
         """A value of which one part is taken, so that a container need not be guarded whole."""
         result: ast.expr = self.visit(node)
         if (
@@ -70,20 +73,21 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if self.is_local(node.id):
-            return node
+            is_glimpsed = node.id in self.glimpsed and isinstance(node.ctx, ast.Load)
+            return hook("whole", node) if is_glimpsed else node
         return self._place("variable", [], ast.Constant(node.id), node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        return self._place("attribute", [self._glimpse(node.value)], ast.Constant(node.attr), node)
+        return self._place("attribute", [self.glimpse(node.value)], ast.Constant(node.attr), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        return self._place("item", [self._glimpse(node.value)], self.visit(node.slice), node)
+        return self._place("item", [self.glimpse(node.value)], self.visit(node.slice), node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         node.args = list(map(self.visit, node.args))
         if is_hook(node.func):
             return node
-        node.func = at(node.func, hook("callee", self._glimpse(node.func)))
+        node.func = at(node.func, hook("callee", self.glimpse(node.func)))
         for keyword in node.keywords:
             value = self.visit(keyword.value)
             keyword.value = value if keyword.arg else hook("mapping", value)
@@ -118,7 +122,7 @@ class Expressions(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         if len(node.ops) == 1:
             is_lookup = isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot)
-            right = (self._glimpse if is_lookup else self.visit)(node.comparators[0])
+            right = (self.glimpse if is_lookup else self.visit)(node.comparators[0])
             return hook("compare", type(node.ops[0]).__name__, self.visit(node.left), right)
         if contains(node.comparators, _TIED_TO_THE_FRAME):
             return hook("refuse", "`:=` or `yield` in a chained comparison cannot be captured")

@@ -126,7 +126,7 @@ class _Statements:
                 return [self._call("stop" if isinstance(node, ast.Break) else "skip")]
             case ast.With(items, body):
                 for item in map(visit, items):
-                    item.context_expr = hook("context", item.context_expr)
+                    item.context_expr = at(item.context_expr, hook("context", item.context_expr))
                 return [ast.With(items, self.block(body))]
             case ast.Try():
                 return self._try(node)
@@ -179,7 +179,11 @@ class _Statements:
         if isinstance(node, ast.For):
             take = at(node.target, ast.Assign([visit(node.target)], load(".item")))
             steps = [self._closure(node.body, names, ".item", first=[take])]
-            name, head = "for_each", hook("iterable", visit(node.iter))
+            if isinstance(node.target, ast.Name) and self._expressions.is_local(node.target.id):
+                head = hook("glimpses", self._expressions.glimpse(node.iter))
+            else:
+                head = hook("iterable", visit(node.iter))
+            name = "for_each"
         else:
             test = self._closure([], names, first=[ast.Return(self._expressions.test(node.test))])
             steps = [test, self._closure(node.body, names)]
@@ -199,7 +203,7 @@ class _Statements:
             outer, self._flow = self._flow, f".flow{next(self._numbers)}"
             node.finalbody = [assign(self._flow, hook("flow")), *self.block(node.finalbody)]
             self._flow = outer
-        return [node]
+        return [ast.Expr(hook("catching")), node] if node.handlers else [node]
 
     def _match(self, node: ast.Match) -> list[ast.stmt]:
         """Patterns cannot hold calls, so the names in them are read once beforehand."""

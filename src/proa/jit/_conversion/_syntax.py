@@ -108,4 +108,8 @@ def refusal(what: str) -> ast.Call:
 
 
 def at(place: ast.AST, node: N) -> N:
-    return ast.copy_location(node, place)
+    """Only the first line counts, or Python would report a hook's call at the last."""
+    located: Any = ast.copy_location(node, place)
+    if getattr(located, "end_lineno", None) != getattr(located, "lineno", None):
+        located.end_lineno, located.end_col_offset = located.lineno, located.col_offset
+    return node
