@@ -11,6 +11,7 @@
 namespace proa::lazy {
 
 Backlog& backlog = *new Backlog;
+uint64_t turns_taken = 0;
 
 namespace {
 
@@ -38,6 +39,7 @@ class Turn {
     wait_for_turn();
     if (turns_held++ == 0) running->lock();
     is_taken = true;
+    ++turns_taken;
     programs_ = exchange_programs(Ref());
     recorder_ = exchange_recorder(Ref());
   }
@@ -124,6 +126,7 @@ std::shared_ptr<const Error> run_heavy_part(PyObject* programs, const Contents& 
   if (parts.results.empty()) return nullptr;
   if (auto error = interpret(std::exchange(parts.before, {}))) return error;
   std::erase_if(parts.results, [](Content* content) { return !content->is_pending(); });
+  if (parts.results.empty()) return nullptr;
   const Ref observer = run_program(programs, parts.results);
   if (!observer) return nullptr;
   const auto start = std::chrono::steady_clock::now();
@@ -131,20 +134,6 @@ std::shared_ptr<const Error> run_heavy_part(PyObject* programs, const Contents& 
   const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
   Ref::take(PyObject_CallMethod(observer.get(), "note_eager_run", "d", spent.count()));
   return nullptr;
-}
-
-// Gives up at the first step that is not tiny, which is usually the first.
-bool is_on_the_side(const Content& content) {
-  constexpr size_t kMostSteps = 32;
-  SmallVector<const Content*, kMostSteps> found{&content};
-  for (int64_t i = 0; i < found.size(); ++i) {
-    const Step& step = *found[i]->kernel.step;
-    if (i == kMostSteps || step.tracked || size_of(step) > kTiny) return false;
-    for_each_read(step, [&](const Content& read) {
-      if (read.is_pending()) found.push_back(&read);
-    });
-  }
-  return true;
 }
 
 }  // namespace
@@ -213,13 +202,23 @@ void flush(Content* wanted) {
   if (early || late) throw Error(early ? *early : *late);
 }
 
-void compute(Content& content) {
-  if (content.is_pending() && is_on_the_side(content)) {
-    const Turn turn;
-    interpret({&content});
+// Gives up at the first step that is not tiny, which is usually the first.
+bool is_on_the_side(const Content& content) {
+  constexpr size_t kMostSteps = 32;
+  SmallVector<const Content*, kMostSteps> found{&content};
+  for (int64_t i = 0; i < found.size(); ++i) {
+    const Step& step = *found[i]->kernel.step;
+    if (i == kMostSteps || step.tracked || size_of(step) > kTiny) return false;
+    for_each_read(step, [&](const Content& read) {
+      if (read.is_pending()) found.push_back(&read);
+    });
   }
-  if (content.is_pending()) flush(&content);
-  if (content.error) throw Error(*content.error);
+  return true;
+}
+
+void compute_alone(Content& content) {
+  const Turn turn;
+  interpret({&content});
 }
 
 }  // namespace proa::lazy

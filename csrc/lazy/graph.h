@@ -40,6 +40,27 @@ class Shared {
   T* object_;
 };
 
+// Recording makes and frees thousands of these for each step of a loop, so they are reused.
+template <class T>
+class Pooled {
+ public:
+  static void* operator new(size_t bytes) {
+    if (!spare_) return ::operator new(bytes);
+    --spare_count_;
+    return std::exchange(spare_, *static_cast<void**>(spare_));
+  }
+  static void operator delete(void* memory) {
+    if (spare_count_ == kMostSpare) return ::operator delete(memory);
+    ++spare_count_;
+    *static_cast<void**>(memory) = std::exchange(spare_, memory);
+  }
+
+ private:
+  static constexpr int kMostSpare = 8192;
+  static inline void* spare_ = nullptr;
+  static inline int spare_count_ = 0;
+};
+
 using Contents = std::vector<Shared<Content>>;
 using Words = SmallVector<int64_t, 6>;
 
@@ -47,7 +68,7 @@ using Words = SmallVector<int64_t, 6>;
 uint64_t next_serial();
 
 // What is known here of one storage.
-struct Cell {
+struct Cell : Pooled<Cell> {
   static constexpr size_t kUnlisted = SIZE_MAX;
 
   uint32_t references = 0;
@@ -65,7 +86,7 @@ struct Source {
 };
 
 // All the elements of a storage at one time.
-struct Content {
+struct Content : Pooled<Content> {
   bool is_pending() const { return !data && !error; }
   bool is_shown() const { return home && home->current == this; }
 
@@ -87,6 +108,7 @@ struct Content {
 struct Origin {
   uint64_t number = 0;
   uint32_t output = 0;
+  friend bool operator==(const Origin&, const Origin&) = default;
 };
 
 // Where a tensor's elements are, which tells whether it has changed.
@@ -113,7 +135,7 @@ struct Line {
   int instruction = 0;
 };
 
-struct Step {
+struct Step : Pooled<Step> {
   enum class Kind : uint8_t {
     Kernel,
     Op,   // an op with a node, as the user called it
@@ -141,7 +163,7 @@ struct Step {
   int32_t index = 0;
 };
 
-struct Recipe {
+struct Recipe : Pooled<Recipe> {
   struct Saved {
     Shared<Content> content;
     const void* data;

@@ -75,7 +75,7 @@ class ListWriter {
 
 // A part of a computed content. Its offset is not in the key, so each batch of a data set is alike.
 struct Input {
-  Shared<Content> content;
+  const Content* content;  // which a step keeps alive
   int64_t offset;
   Dims shape, strides;
   DType dtype;
@@ -111,7 +111,11 @@ class Encoder {
   explicit Encoder(const Contents& wanted) : steps(steps_for(wanted, Route::Shortcuts)) {
     for (const Step* step : steps) positions_.emplace(step, positions_.size());
     list(steps, [&](const Step* step) { write(*step); });
-    list(wanted, [&](const Content* content) { write(source_for(*content)); });
+    list(wanted, [&](const Content* content) {
+      write(source_for(*content));
+      updated.push_back(input_updated_by(*content));
+      writer.integer(updated.back());
+    });
     list(inputs, [&](const Input& input) {
       writer.dims(input.shape);
       writer.dtype(input.dtype);
@@ -122,6 +126,7 @@ class Encoder {
   Writer writer;
   std::vector<Input> inputs;
   std::vector<std::pair<DType, int64_t>> numbers;
+  std::vector<int64_t> updated;  // for each output, the input that it is written over, or -1
   bool has_failed_input = false;
 
  private:
@@ -202,6 +207,20 @@ class Encoder {
     write_layout(result, result.offset, result.strides);
   }
 
+  int64_t input_updated_by(const Content& content) const {
+    if (!content.is_shown()) return -1;
+    int64_t position = -1;
+    const auto [first, last] = inputs_of_.equal_range(content.home->resident);
+    for (auto at = first; at != last; ++at) {
+      const Input& input = inputs[at->second];
+      const Array array{nullptr, input.shape, input.strides, input.dtype};
+      const size_t bytes = array.numel() * itemsize(array.dtype);
+      if (bytes == content.bytes && array.is_contiguous())
+        position = std::max(position, at->second);
+    }
+    return position;
+  }
+
   int64_t number(DType dtype, int64_t bits) {
     numbers.emplace_back(dtype, bits);
     return numbers.size() - 1;
@@ -248,41 +267,119 @@ Ref call(PyObject* object, const char* method, const Objects&... arguments) {
   return Ref::take(PyObject_CallMethodObjArgs(object, name.get(), arguments.get()..., nullptr));
 }
 
-// Leaves `results` empty unless a program has run.
-Ref try_program(PyObject* programs, const Contents& wanted, Tensors& results) {
-  const Encoder<KeyWriter> encoded(wanted);
-  if (encoded.steps.size() < kFewestSteps || encoded.has_failed_input) return {};
-  const Ref numbers = number_tuple(encoded.numbers);
-  Ref structure = call(programs, "find", encoded.writer.result());
-  if (call(structure.get(), "wants_compiling", numbers).get() == Py_True) {
-    const Encoder<ListWriter> full(wanted);
-    // Making lists may have run finalizers, which may have read values.
-    if (full.steps != encoded.steps) return {};
-    call(structure.get(), "compile", full.writer.result(), numbers);
+// Counts the references that would go if `wanted` were computed, without dropping any.
+class Release {
+ public:
+  Release(const Contents& wanted, const std::vector<Shared<Step>>& listed) {
+    for (const Step* step : listed) ++dropped_[step];
+    for (const Content* content : wanted) drop_sources_of(*content);
+    while (!dead_.empty()) {
+      const Step& step = *dead_.back();
+      dead_.pop_back();
+      for (const Step* used : step.uses) drop(used);
+      for_each_read(step, [&](const Content& read) {
+        if (++dropped_[&read] == read.references) drop_sources_of(read);
+      });
+    }
   }
+
+  uint32_t references_left(const Content& content) {
+    return content.references - dropped_[&content];
+  }
+
+ private:
+  void drop(const Step* step) {
+    if (step && ++dropped_[step] == step->references) dead_.push_back(step);
+  }
+  void drop_sources_of(const Content& content) {
+    drop(content.kernel.step);
+    drop(content.shortcut.step);
+  }
+
+  std::unordered_map<const void*, uint32_t> dropped_;
+  std::vector<const Step*> dead_;
+};
+
+using Key = Encoder<KeyWriter>;
+
+// Gives the memory that the program writes over, for each output. What that holds is copied first
+// if anything but the program's own steps needs it.
+std::vector<Storage> clear_targets(const Key& key, const Contents& wanted) {
+  std::vector<Storage> targets(wanted.size());
+  if (std::ranges::max(key.updated) < 0) return targets;
+  Release release(wanted, key.steps);
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (key.updated[i] < 0) continue;
+    Cell& home = *wanted[i]->home;
+    targets[i] = Storage::share(home.block);
+    if (release.references_left(*home.resident) > 0) evict(home);
+  }
+  return targets;
+}
+
+// Null if a kernel failed. No Python runs after the plan, where an interrupt would lose the
+// results of a program that has already written to its inputs.
+Ref execute(const Ref& network, const Ref& inputs) {
+  try {
+    const Ref results = call(network.get(), "_run", inputs);
+    return results.get() == Py_None ? call(network.get(), "execute", inputs) : results;
+  } catch (const PythonError&) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw;
+    PyErr_Clear();  // the eager kernels can tell which op is at fault
+    return {};
+  }
+}
+
+// Gives the memory of each of `wanted`, or nothing.
+std::vector<Storage> run(const Ref& network, const Ref& fed, const Key& key,
+                         const Contents& wanted) {
   Tensors inputs;
-  for (const Input& input : encoded.inputs) inputs.push_back(tensor_for(input));
-  const Ref answer = call(structure.get(), "run", Ref::take(to_python(inputs)), numbers);
-  if (answer.get() == Py_None) return structure;
-  results = as_tensors(answer.get(), "a program's results");
-  for (Tensor& result : results) {
+  for (const Input& input : key.inputs) inputs.push_back(tensor_for(input));
+  for (const Tensor& number : as_tensors(fed.get(), "the numbers")) inputs.push_back(number);
+  std::vector<Storage> memory = clear_targets(key, wanted);
+  const Ref answer = execute(network, Ref::take(to_python(inputs)));
+  if (!answer) return {};
+  Tensors results = as_tensors(answer.get(), "a program's results");
+  auto next = results.begin();
+  for (Storage& storage : memory) {
+    if (storage) continue;
+    const Tensor& result = *next++;
     const bool is_own = result->storage.is_exclusive() && result->data == result->storage.data();
-    if (!is_own || !result->is_contiguous()) result = ad::clone(result);
+    storage = (is_own && result->is_contiguous() ? result : ad::clone(result))->storage;
   }
-  for (const Step* step : encoded.steps) {
+  for (const Step* step : key.steps) {
     for_each_read(*step, [](Content& read) { read.passed_over = true; });
   }
+  return memory;
+}
+
+// Leaves `results` empty unless a program has run.
+Ref try_program(PyObject* programs, const Contents& wanted, std::vector<Storage>& results) {
+  const uint64_t turns = turns_taken;
+  const Key key(wanted);
+  if (key.steps.size() < kFewestSteps || key.has_failed_input) return {};
+  const Ref numbers = number_tuple(key.numbers);
+  Ref structure = call(programs, "find", key.writer.result());
+  if (call(structure.get(), "wants_compiling", numbers).get() == Py_True) {
+    const Ref work = Encoder<ListWriter>(wanted).writer.result();
+    if (turns == turns_taken) call(structure.get(), "compile", work, numbers);
+  }
+  const Ref network = Ref::take(PyObject_GetAttrString(structure.get(), "network"));
+  if (network.get() == Py_None) return structure;
+  const Ref fed = call(structure.get(), "begin_run", numbers);
+  // A finalizer that read a value meanwhile has changed the work.
+  if (turns == turns_taken) results = run(network, fed, key, wanted);
   return {};
 }
 
 }  // namespace
 
 Ref run_program(PyObject* programs, const Contents& wanted) {
-  Tensors results;
+  std::vector<Storage> results;
   Ref observer = try_program(programs, wanted, results);
   // All are computed before any goes home, so the steps let go of what is about to be overwritten.
   for (size_t i = 0; i < results.size(); ++i) {
-    if (wanted[i]->is_pending()) hold(*wanted[i], results[i]->storage);
+    if (wanted[i]->is_pending()) hold(*wanted[i], std::move(results[i]));
   }
   for (size_t i = 0; i < results.size(); ++i) send_home(*wanted[i]);
   return observer;

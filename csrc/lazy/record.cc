@@ -85,15 +85,6 @@ void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked
 
 Identity identity_of(const Tensor& tensor) { return {content_of(tensor)->serial, tensor->data}; }
 
-Origin origin_of(const Edge& edge) {
-  PyObject* target = edge.target.get();
-  if (!target) return {};
-  if (is_node(target)) return {2 * node_of(target).sequence, edge.output};
-  uint64_t& number = impl_of(target).leaf_number;
-  if (number == 0) number = 2 * next_serial() + 1;
-  return {number};
-}
-
 Operand tracked_operand(const Tensor& tensor) {
   Operand operand = operand_of(tensor);
   const Edge edge = tensor ? gradient_edge(tensor) : Edge();
@@ -163,6 +154,19 @@ bool was_made_by_pass(const Edge& edge) {
 
 }  // namespace
 
+Origin origin_of(const Edge& edge) {
+  PyObject* target = edge.target.get();
+  if (!target) return {};
+  if (is_node(target)) return {2 * node_of(target).sequence, edge.output};
+  uint64_t& number = impl_of(target).leaf_number;
+  if (number == 0) number = 2 * next_serial() + 1;
+  return {number};
+}
+
+bool is_plain(const DyGradNode& node) {
+  return node.recipe && node.recipe->step->is_complete && saved_tensors_are_unchanged(node);
+}
+
 bool defer(const Call& call, Launch launch, DType promoted) {
   if (active_programs()) {
     bool tracked = running_pass != nullptr;
@@ -186,7 +190,13 @@ void before_read(const Tensor& tensor) {
   wait_for_turn();
   Cell* cell = cell_of(tensor);
   if (const Shared<Content> content = cell ? cell->current : nullptr; content && !content->data) {
-    compute(*content);
+    if (content->is_pending() && is_on_the_side(*content)) {
+      compute_alone(*content);
+    } else if (content->is_pending()) {
+      if (active_programs() && !running_pass) foresee_backward();
+      flush(content);
+    }
+    if (content->error) throw Error(*content->error);
     return before_read(tensor);  // another thread may have written to it since
   }
   if (cell && cell->current) send_home(*cell->current);
@@ -211,14 +221,16 @@ void describe(DyGradNode& node, const Call& call) {
   node.made_by_pass = running_pass != nullptr;
   if (node.has_packed()) return;
   wait_for_turn();
-  OwnedRecipe recipe(new Recipe{running_pass ? Shared(running_pass) : op_step(node, call),
-                                Ref::borrow(active_programs())});
+  OwnedRecipe recipe(new Recipe);
+  recipe->step = running_pass ? Shared(running_pass) : op_step(node, call);
+  recipe->programs = Ref::borrow(active_programs());
   for_each_saved(node, [&](const Tensor& tensor) {
     recipe->saved.push_back({content_of(tensor), tensor->data, is_tracked(tensor)});
     ++recipe->saved.back().content->saves;
   });
   for (const Tensor& result : call.results) recipe->outputs.push_back(identity_of(result));
   node.recipe = std::move(recipe);
+  if (!running_pass && call.results[0]->numel() == 1) note_scalar(call.results[0]);
 }
 
 void BackwardPass::begin(const Tensors& roots, const Tensors& seeds) {
@@ -250,7 +262,7 @@ void BackwardPass::note(const DyGradNode& node) {
     enter();
   }
   wait_for_turn();
-  is_plain_ = is_plain_ && recipe && recipe->step->is_complete && saved_tensors_are_unchanged(node);
+  is_plain_ = is_plain_ && is_plain(node);
   if (!is_plain_ || (!step_->uses.empty() && step_->uses.back() == recipe->step)) return;
   step_->uses.push_back(recipe->step);
 }
@@ -259,6 +271,7 @@ void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
   // One result of a pass may come from another, which a `grad` op's results never do.
   const auto is_gradient = [](const Tensor& x) { return was_made_by_pass(gradient_edge(x)); };
   if (!is_plain_ || std::ranges::any_of(inputs, is_gradient)) return step_->uses.clear();
+  if (use_foreseen(*step_, inputs, results)) return;
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& result = results[i];
     if (!result) continue;

@@ -12,11 +12,14 @@ Ref exchange_programs(Ref programs);
 
 // Blocks while another thread runs steps, which it does without the GIL.
 void wait_for_turn();
+// How often any thread has begun to run steps.
+extern uint64_t turns_taken;
 
 // Computes `wanted`, if there is one, and all else that tensors show. Throws the first error.
 void flush(Content* wanted = nullptr);
-// Computes a content, and the rest too unless it is only a small thing on the side.
-void compute(Content& content);
+// Whether a pending content is so small a matter that reading it need not end the work around it.
+bool is_on_the_side(const Content& content);
+void compute_alone(Content& content);
 
 // Tells how much has been recorded since the last flush, and how it ended.
 struct Backlog {
@@ -52,6 +55,17 @@ void send_home(Content& content);
 // Computes `wanted` by a compiled program, if `programs` has or wants one. Otherwise gives the
 // object that is to be told how long the kernels take, if there is one.
 Ref run_program(PyObject* programs, const Contents& wanted);
+
+// Whether a node's recipe says all that its backward would do.
+bool is_plain(const DyGradNode& node);
+Origin origin_of(const Edge& edge);
+
+// Notes a single number with a history, which may be a loss.
+void note_scalar(const Tensor& tensor);
+// Before a read: may record the latest loss's gradients, so that one program computes it all.
+void foresee_backward();
+// Replaces the results of a plain pass, if those very gradients were foreseen.
+bool use_foreseen(const Step& pass, const Tensors& inputs, Tensors& results);
 
 // Frames of files under this folder are not the user's.
 void set_library_folder(Ref folder);

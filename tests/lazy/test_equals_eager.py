@@ -5,12 +5,12 @@ import pickle
 
 import numpy as np
 import pytest
-from proa.utils.checkpoint import checkpoint
 
 import proa
 from proa import nn
 from proa.autograd import Function, grad
 from proa.nn import functional as F
+from proa.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -58,6 +58,46 @@ def a_read_between_forward_and_backward():
     proa.lazy.sync()
     loss.backward()
     return read, first, gradients(net)
+
+
+@case
+def reads_that_are_usually_followed_by_backward():
+    net, x, results = network(), points(), []
+    for habit in [
+        "plain",
+        "plain",
+        "plain",
+        "scaled",
+        "plain",
+        "rewritten",
+        "plain",
+        "hooked",
+        "plain",
+        "none",
+        "plain",
+    ]:
+        net.zero_grad()
+        loss = (slope(net(x), x).square() + net(x)).mean()
+        results.append(loss.item())
+        if habit == "rewritten":
+            net[2].weight.data += 1
+        if habit == "hooked":
+            loss.register_hook(lambda g: -g)
+        if habit != "none":
+            loss.backward(proa.full((), 3.0) if habit == "scaled" else None)
+        results.append(gradients(net))
+    return results
+
+
+@case
+def updates_of_weights_that_a_graph_still_needs():
+    weight, x = proa.rand(60, 60, requires_grad=True), proa.rand(5, 60)
+    losses = []
+    for _ in range(3):
+        losses.append((x @ (weight + 1)).sin().square().sum())
+        weight.data.mul_(weight.data.cos()).add_(1)
+        proa.lazy.sync()
+    return [grad(loss, weight) for loss in losses], weight
 
 
 @case

@@ -72,6 +72,23 @@ def test_nested_gradients_reach_the_compiler_unexpanded(impatient, monkeypatch):
     assert len(programs[0].outputs) == 1  # not what the nodes saved
 
 
+def test_a_read_before_backward_costs_no_second_program(impatient, monkeypatch):
+    runs, begin_run = [], _programs.Structure.begin_run
+    monkeypatch.setattr(
+        _programs.Structure, "begin_run", lambda *a: runs.append(1) or begin_run(*a)
+    )
+    net, x = nn.Linear(30, 30), proa.rand(20, 30)
+    with proa.lazy.enabled(CPU):
+        for _ in range(3):
+            runs.clear()
+            net.zero_grad()
+            loss = net(x).tanh().sum()
+            loss.item()
+            loss.backward()
+            proa.lazy.sync()
+    assert len(runs) == 1
+
+
 def test_work_that_never_recurs_is_not_compiled():
     with proa.lazy.enabled(CPU):
         for size in range(2000, 2100):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from proa import ir
 from proa.ir import OPS, Program, SourceLine, TensorType, Value, literal, ops
-from proa.lazy._layouts import Layout, placed, viewed
+from proa.lazy._layouts import Layout, placed, shaped, viewed
 from proa.rules.dtypes import DType
 
 Number = bool | int | float
@@ -75,7 +75,12 @@ def lower(work: Any, numbers: Sequence[Number], fed: Sequence[int]) -> Program:
         for step in map(Step._make, steps):
             builder.source = step.line and SourceLine(*step.line)
             lowering.add(step)
-    program.outputs = [lowering.contents[step][output] for step, output in outputs]
+        for step, output, updated in outputs:
+            content = lowering.contents[step][output]
+            if updated < 0:
+                program.outputs.append(content)
+            else:
+                program.write_backs[inputs[updated]] = shaped(content, inputs[updated].shape)
     return program
 
 

@@ -108,19 +108,12 @@ class Structure:
         self._debt = max(self._debt, 0) + time.perf_counter() - start
         self._programs.note_compilation()
 
-    def run(self, inputs: Sequence[Tensor], numbers: Sequence[Number]) -> list[Tensor] | None:
-        """None leaves the work to the eager kernels. They can also tell which op is at fault."""
-        if not self.network:
-            return None
-        fed = [_C_ops.full((), numbers[i], literal(numbers[i]).dtype) for i in self._fed]
-        try:
-            results = self.network.execute([*inputs, *fed])
-        except (ArithmeticError, IndexError, RuntimeError, ValueError):
-            return None
+    def begin_run(self, numbers: Sequence[Number]) -> list[Tensor]:
+        """Gives the last of the network's inputs."""
         if self._debt > 0:
             self._debt -= self._eager_run
             self._programs.unpaid -= self._debt <= 0
-        return results
+        return [_C_ops.full((), numbers[i], literal(numbers[i]).dtype) for i in self._fed]
 
     def note_eager_run(self, seconds: float) -> None:
         self._eager_run = seconds
