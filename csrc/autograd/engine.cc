@@ -95,21 +95,20 @@ class Pass {
       if (found != index_.end()) tasks_[found->second].captures.push_back({i, edge.output});
     }
     const std::vector<int32_t> order = mark_needed();
-    for (size_t i = 0; i < seeds.size(); ++i) {
+    const bool is_skipped = lazy::engaged && leave_to_program(lazy_pass, inputs, options, results);
+    for (size_t i = 0; !is_skipped && i < seeds.size(); ++i) {
       if (roots_[i].target) deliver(index_.at(roots_[i].target.get()), roots_[i].output, seeds[i]);
     }
     for (auto at = order.rbegin(); at != order.rend(); ++at) {
       Task& task = tasks_[*at];
       if (task.grads.empty() || !task.is_needed()) continue;
       const Ref hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
-      if (hooks || (task.node && task.node->retainers)) lazy_pass.note_hook();
       if (hooks) run_hooks(hooks, task.grads);
       if (task.node && task.node->retainers) collect_retained(task, accumulates, retained);
       for (const auto& [input, output] : task.captures) {
         if (task.node) task.node->check_target(output, task.grads);
         results[input] = task.grads[output];
       }
-      if (task.runs) lazy_pass.before_running(*task.node);
       if (task.runs) run_node(task, options.retain_graph);
       task.grads.clear();
       if (hooks && accumulates && !task.node) {
@@ -169,6 +168,24 @@ class Pass {
       for (int32_t next : tasks_[i].next) tasks_[i].runs |= is_needed(next);
     }
     return order;
+  }
+
+  // Shows `lazy_pass` what is about to run. If a program will do all that, gives it results to
+  // fill.
+  bool leave_to_program(lazy::BackwardPass& lazy_pass, const Tensors& inputs,
+                        BackwardOptions options, Tensors& results) {
+    for (const Task& task : tasks_) {
+      const Ref& hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
+      if (task.is_needed() && (hooks || (task.node && task.node->retainers))) lazy_pass.note_hook();
+      if (task.runs) lazy_pass.note_node(*task.node);
+    }
+    if (anomaly_detector || !lazy_pass.skip(inputs)) return false;
+    for (const Task& task : tasks_) {
+      for (const auto& [i, _] : task.captures)
+        results[i] = empty(inputs[i]->shape, inputs[i]->dtype);
+      if (task.runs && !options.retain_graph) task.node->release();
+    }
+    return true;
   }
 
   bool is_needed(int32_t task) const { return task != kNowhere && tasks_[task].is_needed(); }

@@ -116,7 +116,10 @@ Split split(const Contents& targets) {
       split.results.push_back(target);
     }
   }
-  std::ranges::sort(split.results, {}, [](Content* content) { return content->serial; });
+  std::ranges::sort(split.results, {}, [](const Content* content) {
+    const Source& source = source_for(*content);
+    return std::tuple(source.step->serial, source.output, content->serial);
+  });
   split.results.erase(std::unique(split.results.begin(), split.results.end()), split.results.end());
   return split;
 }
@@ -127,7 +130,7 @@ std::shared_ptr<const Error> run_heavy_part(PyObject* programs, const Contents& 
   if (auto error = interpret(std::exchange(parts.before, {}))) return error;
   std::erase_if(parts.results, [](Content* content) { return !content->is_pending(); });
   if (parts.results.empty()) return nullptr;
-  const Ref observer = run_program(programs, parts.results);
+  const Ref observer = run_program(programs, parts.results).observer;
   if (!observer) return nullptr;
   const auto start = std::chrono::steady_clock::now();
   if (auto error = interpret(parts.results)) return error;

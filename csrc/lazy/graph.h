@@ -67,6 +67,10 @@ using Words = SmallVector<int64_t, 6>;
 // Contents and steps are numbered as they are made, which is an order to run them in.
 uint64_t next_serial();
 
+inline uint64_t mixed(uint64_t hash, int64_t word) {
+  return (hash ^ word) * 0x9e3779b97f4a7c15 + (hash >> 29);
+}
+
 // What is known here of one storage.
 struct Cell : Pooled<Cell> {
   static constexpr size_t kUnlisted = SIZE_MAX;
@@ -155,9 +159,12 @@ struct Step : Pooled<Step> {
   Words parameters;
   SmallVector<Operand, 2> operands;
   SmallVector<Operand, 1> results;  // with a content where the rest of that stays as it is
-  SmallVector<Content*, 1> made;    // by a kernel; null for what is gone or computed
-  std::vector<Shared<Step>> uses;   // of a pass: the steps whose nodes it ran
-  std::vector<Origin> targets;      // of a pass
+  SmallVector<Content*, 1>
+      made;  // by a kernel or a skipped pass; null for what is gone or computed
+  std::vector<Shared<Step>> uses;  // of a pass: the steps whose nodes it ran
+  std::vector<Origin> targets;     // of a pass
+  uint64_t likeness = 0;           // of a pass: a hash of its nodes
+  Ref programs;                    // of a pass that was skipped, and so has no kernels
   Line line;
   uint64_t visit = 0;  // scratch for one walk at a time, as is `index`
   int32_t index = 0;
@@ -167,6 +174,7 @@ struct Recipe : Pooled<Recipe> {
   struct Saved {
     Shared<Content> content;
     const void* data;
+    uint32_t version;
     bool required_grad;
   };
 

@@ -17,7 +17,7 @@ constexpr int64_t kLongKernel = 16384;  // elements, beyond which the GIL is let
 struct HashWords {
   size_t operator()(const Words& words) const {
     size_t hash = 0;
-    for (int64_t word : words) hash = (hash ^ word) * 0x9e3779b97f4a7c15 + (hash >> 29);
+    for (int64_t word : words) hash = mixed(hash, word);
     return hash;
   }
 };
@@ -122,10 +122,20 @@ void launch(const Step& step, const Made& made) {
   }
 }
 
+void run_skipped_pass(const Step& step, const Made& made) {
+  Contents wanted(made.begin(), made.end());
+  while (true) {
+    std::erase_if(wanted, [](const Content* x) { return !x || !x->is_pending(); });
+    if (wanted.empty()) return;
+    const std::string cause = run_program(step.programs.get(), wanted).failure;
+    if (!cause.empty()) fail(ErrorKind::RuntimeError, "its program failed: ", cause);
+  }
+}
+
 // Eager mode would have raised before this step, so a tensor that it updates stays as it was.
 void skip(const Step& step, const Made& made, const std::shared_ptr<const Error>& error) {
   for (Content* content : made) {
-    if (!content) continue;
+    if (!content || !content->is_pending()) continue;
     const Content* before = nullptr;
     for_each_read(step, [&](const Content& read) {
       if (read.home == content->home && read.data) before = &read;
@@ -163,7 +173,7 @@ std::shared_ptr<const Error> interpret(const Contents& targets) {
       if (read.error) error = read.error;
     });
     try {
-      if (!error) launch(*step, made);
+      if (!error) step->programs ? run_skipped_pass(*step, made) : launch(*step, made);
     } catch (const Error& failure) {
       error = blamed(*step, failure);
     }

@@ -95,11 +95,13 @@ class BackwardPass {
     if (step_) leave();
   }
 
-  void before_running(const DyGradNode& node) {
-    if (engaged) note(node);
-  }
+  // Of each node that the pass will run.
+  void note_node(const DyGradNode& node);
   // Python code sees the gradients on their way, and may change them.
   void note_hook() { is_plain_ = false; }
+  // Whether the nodes need not run, since passes like this one have lately been compiled. That
+  // saves most of the cost of recording, but then only a program can give the results.
+  bool skip(const Tensors& inputs);
   // May replace a result by a copy.
   void note_results(const Tensors& inputs, Tensors& results) {
     if (step_) finish(inputs, results);
@@ -112,7 +114,6 @@ class BackwardPass {
  private:
   void begin(const Tensors& roots, const Tensors& seeds);
   void enter();
-  void note(const DyGradNode& node);
   void finish(const Tensors& inputs, Tensors& results);
   void close(bool is_last);
   void leave();

@@ -12,6 +12,12 @@ namespace {
 
 constexpr size_t kFewestSteps = 3;  // that a program can improve on
 
+// By a pass's likeness: its compiled runs, less a penalty each time that skipping it has forced a
+// compilation. A wrong entry costs only time.
+constexpr int64_t kTrusted = 2, kPenalty = 200;
+constexpr size_t kMostLikenesses = 1024;
+auto& trust = *new std::unordered_map<uint64_t, int64_t>;
+
 // Where an operand comes from, as proa/lazy/_lowering.py has it.
 enum From : int64_t { kNothing, kNumber, kInput, kStep };
 
@@ -317,27 +323,31 @@ std::vector<Storage> clear_targets(const Key& key, const Contents& wanted) {
   return targets;
 }
 
-// Null if a kernel failed. No Python runs after the plan, where an interrupt would lose the
-// results of a program that has already written to its inputs.
-Ref execute(const Ref& network, const Ref& inputs) {
+// Null if a kernel failed: the eager kernels can tell which. No Python runs after the plan, where
+// an interrupt would lose the results of a program that has already written to its inputs.
+Ref execute(const Ref& network, const Ref& inputs, std::string& failure) {
   try {
     const Ref results = call(network.get(), "_run", inputs);
     return results.get() == Py_None ? call(network.get(), "execute", inputs) : results;
   } catch (const PythonError&) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) throw;
-    PyErr_Clear();  // the eager kernels can tell which op is at fault
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    const Ref error[] = {Ref::take(type), value ? Ref::take(value) : Ref(),
+                         traceback ? Ref::take(traceback) : Ref()};
+    failure = as_string(Ref::take(PyObject_Repr(value)).get(), "an error");
     return {};
   }
 }
 
 // Gives the memory of each of `wanted`, or nothing.
-std::vector<Storage> run(const Ref& network, const Ref& fed, const Key& key,
-                         const Contents& wanted) {
+std::vector<Storage> run(const Ref& network, const Ref& fed, const Key& key, const Contents& wanted,
+                         std::string& failure) {
   Tensors inputs;
   for (const Input& input : key.inputs) inputs.push_back(tensor_for(input));
   for (const Tensor& number : as_tensors(fed.get(), "the numbers")) inputs.push_back(number);
   std::vector<Storage> memory = clear_targets(key, wanted);
-  const Ref answer = execute(network, Ref::take(to_python(inputs)));
+  const Ref answer = execute(network, Ref::take(to_python(inputs)), failure);
   if (!answer) return {};
   Tensors results = as_tensors(answer.get(), "a program's results");
   auto next = results.begin();
@@ -349,40 +359,58 @@ std::vector<Storage> run(const Ref& network, const Ref& fed, const Key& key,
   }
   for (const Step* step : key.steps) {
     for_each_read(*step, [](Content& read) { read.passed_over = true; });
+    if (step->kind != Step::Kind::Pass) continue;
+    if (trust.size() == kMostLikenesses) trust.clear();
+    int64_t& runs = trust[step->likeness];
+    runs = std::min(runs + 1, kTrusted);
   }
   return memory;
 }
 
 // Leaves `results` empty unless a program has run.
-Ref try_program(PyObject* programs, const Contents& wanted, std::vector<Storage>& results) {
+Outcome try_program(PyObject* programs, const Contents& wanted, std::vector<Storage>& results) {
   const uint64_t turns = turns_taken;
   const Key key(wanted);
-  if (key.steps.size() < kFewestSteps || key.has_failed_input) return {};
+  const auto is_skipped = [](const Step* step) { return static_cast<bool>(step->programs); };
+  const bool is_needed = std::ranges::any_of(key.steps, is_skipped);
+  if (key.has_failed_input) return {{}, "it depends on an op that failed"};
+  if (key.steps.size() < kFewestSteps && !is_needed) return {};
   const Ref numbers = number_tuple(key.numbers);
-  Ref structure = call(programs, "find", key.writer.result());
-  if (call(structure.get(), "wants_compiling", numbers).get() == Py_True) {
+  const Ref structure = call(programs, "find", key.writer.result());
+  const Ref need = Ref::borrow(is_needed ? Py_True : Py_False);
+  if (call(structure.get(), "wants_compiling", numbers, need).get() == Py_True) {
+    for (const Step* step : key.steps) {
+      if (is_skipped(step)) trust[step->likeness] = -kPenalty;
+    }
     const Ref work = Encoder<ListWriter>(wanted).writer.result();
     if (turns == turns_taken) call(structure.get(), "compile", work, numbers);
   }
   const Ref network = Ref::take(PyObject_GetAttrString(structure.get(), "network"));
-  if (network.get() == Py_None) return structure;
+  if (network.get() == Py_None) return {structure, "it cannot be compiled"};
   const Ref fed = call(structure.get(), "begin_run", numbers);
   // A finalizer that read a value meanwhile has changed the work.
-  if (turns == turns_taken) results = run(network, fed, key, wanted);
-  return {};
+  if (turns != turns_taken) return {};
+  Outcome outcome;
+  results = run(network, fed, key, wanted, outcome.failure);
+  return outcome;
 }
 
 }  // namespace
 
-Ref run_program(PyObject* programs, const Contents& wanted) {
+bool is_usually_compiled(const Step& pass) {
+  const auto found = trust.find(pass.likeness);
+  return found != trust.end() && found->second == kTrusted;
+}
+
+Outcome run_program(PyObject* programs, const Contents& wanted) {
   std::vector<Storage> results;
-  Ref observer = try_program(programs, wanted, results);
+  Outcome outcome = try_program(programs, wanted, results);
   // All are computed before any goes home, so the steps let go of what is about to be overwritten.
   for (size_t i = 0; i < results.size(); ++i) {
     if (wanted[i]->is_pending()) hold(*wanted[i], std::move(results[i]));
   }
   for (size_t i = 0; i < results.size(); ++i) send_home(*wanted[i]);
-  return observer;
+  return outcome;
 }
 
 }  // namespace proa::lazy

@@ -59,6 +59,12 @@ bool is_fallible(const Step& step, Launch launch) {
   });
 }
 
+void add_made(Step& step, const Tensor& result) {
+  Content* content = begin_content(result);
+  content->kernel = {&step, static_cast<int32_t>(step.made.size())};
+  step.made.push_back(content);
+}
+
 void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked) {
   const Shared<Step> step = new_step(Step::Kind::Kernel, call);
   step->promoted = promoted;
@@ -75,9 +81,7 @@ void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked
       layout.content = content_of(result);
     }
     step->results.push_back(std::move(layout));
-    Content* content = begin_content(result);
-    content->kernel = {step, static_cast<int32_t>(step->made.size())};
-    step->made.push_back(content);
+    add_made(*step, result);
   }
   if (fallible && !running_pass && !step->overwrites) backlog.fallible.push_back(step->made[0]);
   ++backlog.steps;
@@ -141,7 +145,8 @@ bool saved_tensors_are_unchanged(const DyGradNode& node) {
   bool same = true;
   for_each_saved(node, [&](const Tensor& tensor) {
     same = same && next != saved.end() && next->content == content_of(tensor) &&
-           next->data == tensor->data && next->required_grad == is_tracked(tensor);
+           next->data == tensor->data && next->version == tensor->storage.version() &&
+           next->required_grad == is_tracked(tensor);
     if (same) ++next;
   });
   return same;
@@ -225,7 +230,8 @@ void describe(DyGradNode& node, const Call& call) {
   recipe->step = running_pass ? Shared(running_pass) : op_step(node, call);
   recipe->programs = Ref::borrow(active_programs());
   for_each_saved(node, [&](const Tensor& tensor) {
-    recipe->saved.push_back({content_of(tensor), tensor->data, is_tracked(tensor)});
+    recipe->saved.push_back(
+        {content_of(tensor), tensor->data, tensor->storage.version(), is_tracked(tensor)});
     ++recipe->saved.back().content->saves;
   });
   for (const Tensor& result : call.results) recipe->outputs.push_back(identity_of(result));
@@ -251,7 +257,7 @@ void BackwardPass::enter() {
   outer_ = std::exchange(running_pass, step_);
 }
 
-void BackwardPass::note(const DyGradNode& node) {
+void BackwardPass::note_node(const DyGradNode& node) {
   const Recipe* recipe = node.recipe.get();
   if (!step_) {
     // What a lazy forward pass saved was never computed, so its backward pass is lazy too.
@@ -263,8 +269,20 @@ void BackwardPass::note(const DyGradNode& node) {
   }
   wait_for_turn();
   is_plain_ = is_plain_ && is_plain(node);
-  if (!is_plain_ || (!step_->uses.empty() && step_->uses.back() == recipe->step)) return;
-  step_->uses.push_back(recipe->step);
+  if (!is_plain_) return;
+  step_->likeness = mixed(step_->likeness, reinterpret_cast<intptr_t>(node.name()));
+  for (int64_t size : node.outputs[0].shape) step_->likeness = mixed(step_->likeness, size);
+  if (step_->uses.empty() || step_->uses.back() != recipe->step)
+    step_->uses.push_back(recipe->step);
+}
+
+bool BackwardPass::skip(const Tensors& inputs) {
+  // Nodes always give a gradient to a leaf, but not to each output of another node.
+  const auto is_leaf = [](const Tensor& input) { return !input->history.target; };
+  if (!step_ || !is_plain_ || grad_enabled || !std::ranges::all_of(inputs, is_leaf)) return false;
+  if (!is_usually_compiled(*step_)) return false;
+  step_->programs = Ref::borrow(active_programs());
+  return true;
 }
 
 void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
@@ -275,6 +293,7 @@ void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& result = results[i];
     if (!result) continue;
+    if (step_->programs) add_made(*step_, result);
     const bool is_fresh = content_of(result)->serial > step_->serial;
     if (is_fresh && !is_whole(result)) result = ad::clone(result);
     const Edge edge = gradient_edge(result);

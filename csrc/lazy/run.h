@@ -52,9 +52,13 @@ void hold(Content& content, Storage memory);
 // Moves a computed content into the memory of the tensors that show it.
 void send_home(Content& content);
 
-// Computes `wanted` by a compiled program, if `programs` has or wants one. Otherwise gives the
-// object that is to be told how long the kernels take, if there is one.
-Ref run_program(PyObject* programs, const Contents& wanted);
+// Computes `wanted` by a compiled program, if `programs` has or wants one, or a pass needs one.
+struct Outcome {
+  Ref observer;  // where no program ran: what is to be told how long the kernels take, if anything
+  std::string failure;
+};
+Outcome run_program(PyObject* programs, const Contents& wanted);
+bool is_usually_compiled(const Step& pass);
 
 // Whether a node's recipe says all that its backward would do.
 bool is_plain(const DyGradNode& node);

@@ -63,29 +63,18 @@ def a_read_between_forward_and_backward():
 @case
 def reads_that_are_usually_followed_by_backward():
     net, x, results = network(), points(), []
-    for habit in [
-        "plain",
-        "plain",
-        "plain",
-        "scaled",
-        "plain",
-        "rewritten",
-        "plain",
-        "hooked",
-        "plain",
-        "none",
-        "plain",
-    ]:
-        net.zero_grad()
-        loss = (slope(net(x), x).square() + net(x)).mean()
-        results.append(loss.item())
-        if habit == "rewritten":
-            net[2].weight.data += 1
-        if habit == "hooked":
-            loss.register_hook(lambda g: -g)
-        if habit != "none":
-            loss.backward(proa.full((), 3.0) if habit == "scaled" else None)
-        results.append(gradients(net))
+    for odd in ("scaled", "rewritten", "hooked", "none"):
+        for habit in ("plain", "plain", odd):
+            net.zero_grad()
+            loss = (slope(net(x), x).square() + net(x)).mean()
+            results.append(loss.item())
+            if habit == "rewritten":
+                net[2].weight.data += 1
+            if habit == "hooked":
+                loss.register_hook(lambda g: -g)
+            if habit != "none":
+                loss.backward(proa.full((), 3.0) if habit == "scaled" else None)
+            results.append(gradients(net))
     return results
 
 

@@ -157,6 +157,40 @@ def test_a_late_error_names_its_line(lazily):
     assert kept.sum().item() == 400 and proa.equal(fine, chain(table))
 
 
+@pytest.mark.parametrize("ending", ["thread", "bad index", "second backward", "stale weight"])
+def test_a_step_goes_wrong_after_many_that_were_compiled(impatient, ending):
+    size = 300 + len(ending)  # passes are trusted by their shapes
+    weight, index = proa.rand(size, requires_grad=True), proa.arange(size).flip(0)
+
+    def loss_of(index):
+        weight.grad = None
+        return weight.sin().gather(0, index).square().sum()
+
+    with proa.lazy.enabled(CPU):
+        for _ in range(4):
+            loss_of(index).backward()
+            proa.lazy.sync()
+        loss = loss_of(index + (ending == "bad index"))
+        if ending == "stale weight":
+            weight.detach().copy_(weight.detach())
+            with pytest.raises(RuntimeError, match="modified in place"):
+                loss.backward()
+            return
+        loss.backward()
+        if ending == "bad index":
+            with pytest.raises(IndexError, match="in loss_of"):
+                weight.grad.tolist()
+            return
+        if ending == "second backward":
+            with pytest.raises(RuntimeError, match="was freed"):
+                loss.backward()
+        else:
+            thread = threading.Thread(target=weight.grad.tolist)
+            thread.start()
+            thread.join()
+    assert proa.allclose(weight.grad, (2 * weight).sin(), atol=1e-6)
+
+
 def test_an_unused_result_still_raises(lazily):
     with pytest.raises(ZeroDivisionError), lazily():
         proa.arange(400) // 0

@@ -71,7 +71,7 @@ class Structure:
         self._is_refused = False
         self._eager_seconds = self._eager_run = self._debt = 0.0
 
-    def wants_compiling(self, numbers: Sequence[Number]) -> bool:
+    def wants_compiling(self, numbers: Sequence[Number], is_needed: bool) -> bool:
         """A number is a literal, which the compiler can fold, until it is seen to change."""
         keys = [exact_key(number) for number in numbers]
         known, self._numbers = self._numbers, keys
@@ -82,7 +82,7 @@ class Structure:
                 self.forget()
         if self.network or self._is_refused:
             return False
-        return self._eager_seconds > self._programs.patience(self._key_bytes)
+        return is_needed or self._eager_seconds > self._programs.patience(self._key_bytes)
 
     def forget(self) -> None:
         if self.network:
