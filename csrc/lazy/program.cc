@@ -376,7 +376,8 @@ Outcome try_program(PyObject* programs, const Contents& wanted, std::vector<Stor
   if (key.has_failed_input) return {{}, "it depends on an op that failed"};
   if (key.steps.size() < kFewestSteps && !is_needed) return {};
   const Ref numbers = number_tuple(key.numbers);
-  const Ref structure = call(programs, "find", key.writer.result());
+  const Ref tracked = Ref::take(PyBool_FromLong(std::ranges::any_of(key.steps, &Step::tracked)));
+  const Ref structure = call(programs, "find", key.writer.result(), tracked);
   const Ref need = Ref::borrow(is_needed ? Py_True : Py_False);
   if (call(structure.get(), "wants_compiling", numbers, need).get() == Py_True) {
     for (const Step* step : key.steps) {

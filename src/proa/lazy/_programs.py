@@ -27,6 +27,8 @@ _COMPILE_BASE, _COMPILE_PER_BYTE = 0.05, 1e-5
 # Work is compiled once the eager kernels have spent this share of that cost on it. The share
 # doubles with each program that has not yet paid for itself, so guessing wrong costs little.
 _FIRST_SHARE = 0.005
+# Work outside autograd that is quicker than this gains little, and waits for the whole cost.
+_SLIGHT_SECONDS = 2e-3
 
 
 class Programs:
@@ -37,11 +39,12 @@ class Programs:
         self._structures: OrderedDict[bytes, Structure] = OrderedDict()
         self._key_bytes = 0
 
-    def find(self, key: bytes) -> Structure:
+    def find(self, key: bytes, is_tracked: bool) -> Structure:
+        """`is_tracked` says that the work takes part in autograd."""
         if structure := self._structures.get(key):
             self._structures.move_to_end(key)
             return structure
-        structure = self._structures[key] = Structure(self, len(key))
+        structure = self._structures[key] = Structure(self, len(key), is_tracked)
         self._key_bytes += len(key)
         while len(self._structures) > _MAX_STRUCTURES or self._key_bytes > _MAX_KEY_BYTES:
             self._key_bytes -= len(self._structures.popitem(last=False)[0])
@@ -53,19 +56,20 @@ class Programs:
         if len(compiled) > _MAX_PROGRAMS:
             compiled[0].forget()
 
-    def patience(self, key_bytes: int) -> float:
+    def patience(self, key_bytes: int, is_slight: bool) -> float:
         """The seconds for which work of this size runs eagerly before it is compiled."""
-        share = min(1.0, _FIRST_SHARE * 2.0 ** min(self.unpaid, 16))
+        share = 1.0 if is_slight else min(1.0, _FIRST_SHARE * 2.0 ** min(self.unpaid, 16))
         return share * (_COMPILE_BASE + _COMPILE_PER_BYTE * key_bytes)
 
 
 class Structure:
     """Work that is the same but for its tensors' elements and its numbers."""
 
-    def __init__(self, programs: Programs, key_bytes: int) -> None:
+    def __init__(self, programs: Programs, key_bytes: int, is_tracked: bool) -> None:
         self.network: runtime.Network | None = None
         self._programs = programs
         self._key_bytes = key_bytes
+        self._is_tracked = is_tracked
         self._numbers: list[Any] | None = None  # the latest, as exact keys
         self._fed: list[int] = []  # the positions of those that have changed
         self._is_refused = False
@@ -82,7 +86,9 @@ class Structure:
                 self.forget()
         if self.network or self._is_refused:
             return False
-        return is_needed or self._eager_seconds > self._programs.patience(self._key_bytes)
+        is_slight = not self._is_tracked and self._eager_run < _SLIGHT_SECONDS
+        patience = self._programs.patience(self._key_bytes, is_slight)
+        return is_needed or self._eager_seconds > patience
 
     def forget(self) -> None:
         if self.network:
@@ -116,5 +122,6 @@ class Structure:
         return [_C_ops.full((), numbers[i], literal(numbers[i]).dtype) for i in self._fed]
 
     def note_eager_run(self, seconds: float) -> None:
-        self._eager_run = seconds
+        # The least, since another process may have had the core for a while.
+        self._eager_run = min(seconds, self._eager_run or seconds)
         self._eager_seconds += seconds
