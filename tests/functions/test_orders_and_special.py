@@ -99,12 +99,13 @@ def test_assignment_may_read_what_it_overwrites():
     assert (x.tolist(), y.tolist()) == ([10, 11, 12], [2, 0, 1])
 
 
-def test_shapes_change_in_place_without_disturbing_a_graph():
+def test_shapes_change_in_place_and_a_graph_notices():
     weight, x = proa.ones(2, 3, requires_grad=True), proa.arange(6.0).view(2, 3)
     total = (weight * x).sum()
     assert x.t_().unsqueeze_(0) is x and x.shape == (1, 3, 2)
     assert x.squeeze_().transpose_(0, 1).t_().shape == (3, 2)
-    assert proa.autograd.grad(total, weight)[0].tolist() == x.T.tolist()
+    with pytest.raises(RuntimeError, match=r"in.place"):
+        total.backward()
 
 
 def test_as_strided_reaches_into_the_base():

@@ -125,8 +125,8 @@ def test_shared_objects_are_stored_once(format):
 @FORMATS
 def test_a_write_through_a_loaded_view_is_noticed_by_autograd(format):
     grid = proa.ones(2, 2)
-    row, transposed = loaded(saved([grid[1], grid.T], format=format))
-    loss = (proa.ones(2, requires_grad=True) * row).sum()
+    column, transposed = loaded(saved([grid[:, 1], grid.T], format=format))
+    loss = (proa.ones(2, requires_grad=True) * column).sum()
     transposed.zero_()
     with pytest.raises(RuntimeError, match=r"in.place"):
         loss.backward()

@@ -179,7 +179,9 @@ def _reshaping(view: Callable[..., Tensor]) -> Callable[..., Tensor]:
             recorder.refuse(f"changing a shape in place cannot be captured; {advice}")
         if input.requires_grad:
             raise NotImplementedError(f"a tensor that requires grad is not supported; {advice}")
-        input.data = view(input, *args, **kwargs)
+        result = view(input, *args, **kwargs)
+        ops.copy_(input, input)  # counts as a write, so that a graph which saved it notices
+        input.data = result
         return input
 
     body.__name__, body.__doc__ = f"{name}_", f"`{name}`, in place."

@@ -24,8 +24,15 @@ def matrices(*shape):
     return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 
+class Converted(Given):
+    """Takes any dtype, even one that cannot hold the elements."""
+
+    def make(self, dtype, generator):
+        return torch.tensor(self.elements, dtype=torch.float64).to(self.dtype or dtype)
+
+
 def given(*tensors):
-    return tuple(Given(x.tolist(), None if x.is_floating_point() else x.dtype) for x in tensors)
+    return tuple(Converted(x.tolist(), None if x.is_floating_point() else x.dtype) for x in tensors)
 
 
 def lu_factors(input):

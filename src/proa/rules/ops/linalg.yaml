@@ -148,15 +148,21 @@
     # moved either way, past the next smallest. Unlike `input`, those have trustworthy inverses.
     input: |
       size = input.shape[-1]
-      if size == 0 or size == 1:
+      if size == 0:
           return expand(per_matrix(grad), input.shape)
       sizes = abs(pivots_of(factors))
       is_smallest = iota(size) == argmin(sizes, -1, True)
-      next_smallest = amin(where(is_smallest, amax(sizes, (-1,), True), sizes), (-1,), True)
+      next_smallest = amin(where(is_smallest, amax(sizes, (-1,), True) + 1, sizes), (-1,), True)
       shift = as_diagonal(where(is_smallest, 2 * next_smallest, 0), factors)
       both = plain_cofactors(input, factors + shift, rows, parity) + plain_cofactors(input, factors - shift, rows, parity)
       return per_matrix(grad / 2) * both
-  axes: []
+  batch: |
+    return lu_det(
+        batched(input, input_batched, batch_size),
+        batched(factors, factors_batched, batch_size),
+        batched(rows, rows_batched, batch_size),
+        batched(parity, parity_batched, batch_size),
+    )
 
 - op: lu_log_det
   doc: The logarithm of the absolute value of the determinant of `input`.

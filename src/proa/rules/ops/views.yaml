@@ -112,8 +112,11 @@
 
 - define: |
     def slice_bound(bound: int, size: int) -> int:
+        # A plain 0 must stay one: `min(0, size)` of some symbolic sizes would later count from the end.
+        if bound == 0:
+            return 0
         # Not `bound < 0`: of a negated symbolic size, only `<= 0` is provable.
-        return max(bound + size, 0) if bound <= 0 and bound != 0 else min(bound, size)
+        return max(bound + size, 0) if bound <= 0 else min(bound, size)
 
 - op: detach
   doc: The same memory, cut off from the graph.
@@ -262,4 +265,8 @@
     for d in range(input.ndim):
         steps += step_along(d, step if d == dimension else 1, input.ndim)
     steps += step_along(dimension, 1, input.ndim)
-    return lattice(input, unfolded_shape(input.shape, dimension, size, step), steps, (0,) * input.ndim)
+    shape = unfolded_shape(input.shape, dimension, size, step)
+    if input.ndim > 0:
+        # If a symbolic length turns out too short, there are not 0 windows but fewer: an error.
+        shape = replaced(shape, dimension, shape[dimension] + min(input.shape[dimension] - size, 0))
+    return lattice(input, shape, steps, (0,) * input.ndim)
