@@ -25,7 +25,7 @@ CASES = [
     (module("Embedding", 5, 3, max_norm=1.2, norm_type=1.0), [INDICES]),
     *(
         case
-        for mode in ("sum", "mean")
+        for mode in ("sum", "mean", "max")
         for case in [
             (module("EmbeddingBag", 5, 3, mode=mode), [INDICES]),
             (module("EmbeddingBag", 5, 3, mode=mode, padding_idx=0), [FLAT, OFFSETS]),

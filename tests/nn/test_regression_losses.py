@@ -185,3 +185,8 @@ def test_an_open_batch_size():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*convert(proa, [A, P]))
+
+
+def test_a_compiled_loss_checks_its_probabilities():
+    with pytest.raises(ValueError, match="input must hold probabilities"):
+        proa.compile(F.binary_cross_entropy)(*convert(proa, [A, P]))

@@ -6,9 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from proa import _C_ops as ops
 from proa._C import Tensor
-from proa.rules.dtypes import int64
 
 IntPerAxis = int | Sequence[int]
 
@@ -67,14 +65,6 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     if reduction == "none":
         return losses
     return losses.mean() if reduction == "mean" else losses.sum()
-
-
-def forbid(faulty: Tensor, message: str) -> None:
-    """Raises if any element is true. A kernel's index check does it, so that no value is read."""
-    try:
-        ops.gather(ops.full((), 0, int64), 0, ops.cast(faulty.any(), int64))
-    except IndexError:
-        raise ValueError(message) from None
 
 
 def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:

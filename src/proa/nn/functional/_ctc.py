@@ -11,7 +11,7 @@ from proa._errors import DTypeError, ShapeError
 from proa.functions import as_tensor, index_select, stack
 from proa.functions._arguments import cast_to, check_float, widened
 from proa.functions._calls import library_function
-from proa.nn._arguments import forbid, reduced, reduction_of, shapes_differ
+from proa.nn._arguments import reduced, reduction_of, shapes_differ
 from proa.nn.functional._padding import pad
 from proa.rules.dtypes import int32, int64
 
@@ -46,7 +46,8 @@ def ctc_loss(
     steps, batch, _ = logs.shape
     durations = _lengths("input_lengths", input_lengths, batch)
     lengths = _lengths("target_lengths", target_lengths, batch)
-    forbid(durations > steps, f"input_lengths must be at most the {steps} steps of log_probs")
+    too_long = f"input_lengths must be at most the {steps} steps of log_probs"
+    durations = ops.checked(durations, durations <= steps, too_long)
     labels = _labels(cast_to(targets, int64), lengths, steps, blank)
     reached = _forward_pass(logs, labels, durations, blank)
     # A path ends on the last label, or on the blank after it.
@@ -65,20 +66,21 @@ def _lengths(name: str, given: Tensor | Sequence[int], batch: int) -> Tensor:
         raise DTypeError(f"{name} must be integers, but is {lengths.dtype}")
     if shapes_differ(lengths.shape, (batch,)):
         raise ShapeError(f"{name} has {lengths.shape[0]} entries, but the batch has {batch}")
-    forbid(lengths < 0, f"{name} must not be negative")
-    return cast_to(lengths, int64)
+    return ops.checked(cast_to(lengths, int64), lengths >= 0, f"{name} must not be negative")
 
 
 def _labels(targets: Tensor, lengths: Tensor, steps: int, blank: int) -> Tensor:
     """The targets as (batch, longest), padded with blanks."""
     if targets.ndim == 2 and not shapes_differ(targets.shape[:1], lengths.shape):
         width = targets.shape[1]
-        forbid(ops.gt(lengths, width), f"target_lengths must be at most the targets' {width}")
+        too_long = f"target_lengths must be at most the targets' {width}"
+        lengths = ops.checked(lengths, ops.le(lengths, width), too_long)
         return ops.where(ops.iota(width) < lengths.unsqueeze(1), targets, blank)
     if targets.ndim != 1:
         raise ShapeError(f"targets {tuple(targets.shape)} must be (batch, longest) or a vector")
     total = targets.shape[0]
-    forbid(ops.gt(lengths.sum(), total), f"target_lengths add up to more than the {total} targets")
+    too_many = f"target_lengths add up to more than the {total} targets"
+    lengths = ops.checked(lengths, ops.le(lengths.sum(), total), too_many)
     # No path spells more labels than it has steps.
     columns = ops.iota(min(total, steps) if isinstance(total, int) else steps)
     starts = (lengths.cumsum(0) - lengths).unsqueeze(1)

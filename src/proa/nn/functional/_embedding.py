@@ -7,7 +7,7 @@ from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa.functions import index_add, index_select, norm
 from proa.functions._calls import library_function
-from proa.nn._arguments import forbid, padding_row, refuse, shapes_differ
+from proa.nn._arguments import padding_row, refuse, shapes_differ
 from proa.rules.dtypes import int32, int64
 
 
@@ -122,8 +122,8 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
             f"input {tuple(input.shape)} must be a matrix, or a vector with a vector of offsets"
         )
     size = input.shape[0]
-    forbid(offsets[:1] != 0, "offsets must start at 0")
-    forbid(offsets[1:] < offsets[:-1], "offsets must not decrease")
-    forbid(ops.gt(offsets, size), f"offsets must not pass the {size} indices")
+    offsets = ops.checked(offsets, offsets[:1] == 0, "offsets must start at 0")
+    offsets = ops.checked(offsets, offsets[1:] >= offsets[:-1], "offsets must not decrease")
+    offsets = ops.checked(offsets, ops.le(offsets, size), f"offsets pass the {size} indices")
     starts = _totals(ops.full(offsets.shape, 1, int64), offsets, size + 1)
     return starts[:-1].cumsum(0) - 1, offsets.shape[0] - bool(include_last_offset)

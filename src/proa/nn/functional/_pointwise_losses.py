@@ -12,7 +12,8 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions._arguments import check_float
-from proa.nn._arguments import forbid, reduced, reduction_of, shapes_differ
+from proa.functions._calls import library_function
+from proa.nn._arguments import reduced, reduction_of, shapes_differ
 
 
 def mse_loss(
@@ -73,6 +74,7 @@ def huber_loss(
     return reduced(_weighted("huber_loss", losses, weight), reduction)
 
 
+@library_function
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -85,8 +87,7 @@ def binary_cross_entropy(
     op = "binary_cross_entropy"
     reduction = reduction_of(op, size_average, reduce, reduction)
     _check_same_shape(op, input, target)
-    for name, tensor in ("input", input), ("target", target):
-        forbid((tensor < 0) | (tensor > 1), f"{op}: {name} must hold probabilities, from 0 to 1")
+    input, target = _probabilities("input", input), _probabilities("target", target)
     check_float(f"{op}: input", input.dtype)
     losses = ops.log_loss(input, target.to(input.dtype))
     return reduced(_weighted(op, losses, weight), reduction)
@@ -165,6 +166,7 @@ def poisson_nll_loss(
     return reduced(losses, reduction)
 
 
+@library_function
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -181,7 +183,7 @@ def gaussian_nll_loss(
     reduction = reduction_of(op, None, None, reduction)
     if not isinstance(var, Tensor):
         var = ops.full(input.shape, var, input.dtype)
-    forbid(var < 0, f"{op}: var must not be negative")
+    var = ops.checked(var, ~(var < 0), "var must not be negative")
     if not shapes_differ(var.shape, input.shape[:-1]):
         var = var.unsqueeze(-1)
     if var.ndim not in (input.ndim, max(input.ndim, 1)):
@@ -207,6 +209,11 @@ def _check_same_shape(op: str, input: Tensor, other: Tensor, name: str = "target
         raise ShapeError(
             f"{op}: {name} {tuple(other.shape)} must have the input's shape {tuple(input.shape)}"
         )
+
+
+def _probabilities(name: str, tensor: Tensor) -> Tensor:
+    inside = (tensor >= 0) & (tensor <= 1)
+    return ops.checked(tensor, inside, f"{name} must hold probabilities, from 0 to 1")
 
 
 def _huber(difference: Tensor, delta: float) -> Tensor:
