@@ -35,7 +35,9 @@ _PARTS = {
         ("_", "functions/", "linalg", "nn/functional/", "nn/init.py", "nn/_parameter.py"),
         Treatment.TRUST,
     ),
-    **dict.fromkeys(("rules/", "ir/", "static/", "jit/", "lazy/", "compat/"), Treatment.TRUST),
+    **dict.fromkeys(
+        ("rules/", "ir/", "static/", "jit/", "lazy/", "compat/", "onnx/"), Treatment.TRUST
+    ),
 }
 _LEADING_TO_THE_USER = tuple([PACKAGE + part for part in ("nn", "func", "autograd", "utils")])
 _RECORDABLE = ("step", "zero_grad", "get_last_lr")

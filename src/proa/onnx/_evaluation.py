@@ -8,13 +8,15 @@ from typing import NamedTuple
 from proa import ir
 from proa._C import Tensor
 from proa._capture.interpret import interpret
+from proa._capture.state import State
 from proa.autograd._recorder import paused
+from proa.onnx._errors import Undecided
 from proa.onnx._limits import MOST_SETTING_ELEMENTS
-from proa.onnx._values import Array, array_of
+from proa.onnx._values import Array, Item, Known, array_of, as_tensor
 
 
 class Origins(NamedTuple):
-    """What a recorded tensor is computed from, besides constants."""
+    """What a recorded value is computed from, besides constants."""
 
     inputs: list[ir.Value]  # of the program or of a block
     symbols: set[str]
@@ -22,11 +24,15 @@ class Origins(NamedTuple):
     ops: list[ir.OpDesc]
 
 
-def origins(tensor: Tensor, stop_early: bool = False) -> Origins:
-    """With `stop_early`, only as far as the first reason why the elements are not known."""
-    state = tensor._symbol.recorder.state
+def recorded(tensor: Tensor) -> tuple[State, ir.Value]:
+    state: State = tensor._symbol.recorder.state
     with state.operation("import"):
-        pending = [tensor._symbol.alias.read()]
+        return state, tensor._symbol.alias.read()
+
+
+def origins(state: State, result: ir.Value, stop_early: bool = False) -> Origins:
+    """With `stop_early`, only as far as the first reason why the elements are not known."""
+    pending = [result]
     inputs: list[ir.Value] = []
     symbols: set[str] = set()
     ordered: dict[ir.OpDesc, None] = {}
@@ -52,14 +58,48 @@ def origins(tensor: Tensor, stop_early: bool = False) -> Origins:
     return Origins(inputs, symbols, is_small, list(ordered))
 
 
-def evaluated(tensor: Tensor) -> Array | None:
-    """The elements of a recorded tensor, if it is small and follows from constants alone."""
-    found = origins(tensor, stop_early=True)
+def _evaluated(state: State, value: ir.Value) -> Array | None:
+    found = origins(state, value, stop_early=True)
     if found.inputs or found.symbols or not found.is_small:
         return None
-    state, value = tensor._symbol.recorder.state, tensor._symbol.alias.read()
     known = state.program.constants
     used = {value, *(operand for op in found.ops for operand in op.operands)}
     program = ir.Program([], found.ops, [value], {x: known[x] for x in used if x in known})
     with paused():
         return array_of(interpret(program, [])[0])
+
+
+def peeked(item: Item) -> Array | None:
+    """The elements of a constant, or of a small recorded tensor that follows from constants."""
+    if isinstance(item, Known):
+        return None if item.is_symbolic else item.array
+    return _evaluated(*recorded(item)) if isinstance(item, Tensor) and item._symbol else None
+
+
+def demanded(item: Item, what: str) -> Array:
+    """The elements, or else an error that says which inputs and sizes would settle them."""
+    if (array := peeked(item)) is not None:
+        return array
+    tensor = as_tensor(item)
+    if not tensor._symbol:
+        return array_of(tensor)
+    raise undecided(*recorded(tensor), f"{what} must be known before the model runs")
+
+
+def undecided(state: State, value: ir.Value, cause: str) -> Undecided:
+    found = origins(state, value)
+    if not found.is_small:
+        return Undecided(cause)
+    return Undecided(cause, [value.name or "" for value in found.inputs], found.symbols)
+
+
+def partly_known(state: State, value: ir.Value) -> list[ir.Size | None]:
+    """Each element of a list of sizes, or None where only a run can tell it."""
+    op, count = value.producer, math.prod(map(int, value.shape))  # type: ignore[arg-type]
+    if op and (op.type == "reshape" or (op.type == "cat" and value.ndim == 1)):
+        if all(ir.is_concrete(part.shape) for part in op.operands):
+            return [size for part in op.operands for size in partly_known(state, part)]
+    if op and op.type == "full":
+        return [op.descriptor.fill_value] * count
+    array = _evaluated(state, value)
+    return [None] * count if array is None else list(array.ravel().tolist())

@@ -12,11 +12,12 @@ import onnx_ir
 from proa._C import Tensor
 from proa._capture.sizes import OpenSizeError
 from proa._capture.source import attributed_to
+from proa.autograd._recorder import active
 from proa.ir import SourceLine, Value, symbols_in
 from proa.onnx._errors import ModelError, Undecided, UnsupportedError
 from proa.onnx._folding import folded
 from proa.onnx._graphs import initial, key_of, title_of
-from proa.onnx._limits import MOST_NESTING, check_shape
+from proa.onnx._limits import MOST_NESTING, MOST_NODES, check_shape
 from proa.onnx._model import Model, function_from
 from proa.onnx._node import CONVERTERS, Node
 from proa.onnx._schemas import body_of, defaults_of, plain
@@ -32,6 +33,7 @@ class Session:
 
     model: Model
     weights: Mapping[onnx_ir.Value, Tensor] = field(default_factory=dict)  # replace initializers
+    recorded_nodes: int = 0
     settings: set[Value] = field(default_factory=set)  # inputs that are cheap to specialise on
 
 
@@ -58,6 +60,10 @@ class Frame:
             raise ModelError(f"subgraphs and functions are nested more than {MOST_NESTING} deep")
         if len(inputs) > len(graph.inputs):
             raise ValueError(f"a graph of {len(graph.inputs)} inputs is given {len(inputs)}")
+        if active():
+            self.session.recorded_nodes += len(graph) + 1
+            if self.session.recorded_nodes > MOST_NODES:
+                raise ModelError(f"with its loops written out it has more than {MOST_NODES} nodes")
         items, weights = self.items, self.session.weights
         items.update(dict.fromkeys(graph.inputs))
         for value in graph.initializers.values():

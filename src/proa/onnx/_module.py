@@ -11,8 +11,8 @@ import onnx_ir
 from proa import _C_ops as ops
 from proa import ir, nn
 from proa._C import Tensor
-from proa.autograd._recorder import constant, paused
-from proa.onnx._errors import Undecided
+from proa.autograd._recorder import active, constant, paused
+from proa.onnx._errors import Undecided, UnsupportedError
 from proa.onnx._graphs import graphs_in, initial, key_of
 from proa.onnx._interpreter import Frame, Session
 from proa.onnx._model import Model, Source, open_model
@@ -99,7 +99,12 @@ class OnnxModule(nn.Module):
             _checked(x, feed[x.name], symbols) if x.name in feed else None for x in self._inputs
         ]
         session = Session(model, dict(zip(_weights(model), constant(self._tensors), strict=True)))
-        results = Frame(session, model.graph.opset_imports).run(model.graph, items)
+        try:
+            results = Frame(session, model.graph.opset_imports).run(model.graph, items)
+        except UnsupportedError as error:
+            if recorder := active():  # run eagerly, the model may do what no program can
+                recorder.refuse(str(error))
+            raise
         outputs = [ops.clone(x.tensor()) if isinstance(x, Known) else as_tensor(x) for x in results]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 
@@ -10,10 +11,9 @@ import onnx_ir
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._capture.sizes import wrapped
-from proa.ir import symbols_in
-from proa.onnx._errors import Undecided, UnsupportedError
-from proa.onnx._evaluation import evaluated, origins
-from proa.onnx._values import Array, Item, Known, array_of, as_tensor
+from proa.onnx._errors import UnsupportedError
+from proa.onnx._evaluation import demanded, origins, partly_known, peeked, recorded
+from proa.onnx._values import Array, Item, Known, as_tensor
 from proa.rules.dtypes import DType
 
 if TYPE_CHECKING:
@@ -101,10 +101,7 @@ class Node:
 
     def known(self, position: int) -> Array | None:
         """The elements, if the input is a constant. A parameter of a Module is none."""
-        item = self.item(position)
-        if isinstance(item, Known):
-            return None if item.is_symbolic else item.array
-        return evaluated(item) if isinstance(item, Tensor) and item._symbol else None
+        return peeked(self.item(position))
 
     def operand(self, position: int) -> Tensor | float:
         """A Python number for a 0-d constant, and otherwise the tensor."""
@@ -116,18 +113,7 @@ class Node:
 
     def array(self, position: int) -> Array:
         """The elements. A network specialises on whatever inputs and sizes they follow from."""
-        item = self._given(position)
-        if isinstance(item, Tensor) and not item._symbol:
-            return array_of(item)
-        if (array := self.known(position)) is not None:
-            return array
-        cause = f"input {position} must be known before the model runs"
-        if isinstance(item, Known):
-            raise Undecided(cause, symbols=symbols_in(list(item.array.flat)))
-        found = origins(item)
-        if not found.is_small:
-            raise UnsupportedError(cause)
-        raise Undecided(cause, [value.name or "" for value in found.inputs], found.symbols)
+        return demanded(self._given(position), f"input {position}")
 
     def ints(self, position: int, attribute: str = "") -> list[int] | None:
         """An input's elements, or the `attribute` that older opsets had instead, or None."""
@@ -138,17 +124,24 @@ class Node:
 
     def numbers(self, position: int) -> list[Any]:
         """An integer input as ints, symbolic sizes and, where data decides them, 0-d tensors."""
-        item = self._given(position)
+        return self._numbers_in(self._given(position), f"input {position}")
+
+    def derived_size(self, count: Tensor) -> int:
+        """As `sizes`, of one that the converter has computed."""
+        return as_size(self._numbers_in(count, "the size")[0])
+
+    def _numbers_in(self, item: Tensor | Known, what: str) -> list[Any]:
         if isinstance(item, Known) and item.is_symbolic:
             return [wrapped(x) for x in item.array.flat]
         if isinstance(item, Tensor) and item._symbol and self._follows_data(item):
-            flat = ops.reshape(item, (-1,))
-            return [ops.select(flat, 0, i) for i in range(flat.shape[0])]
-        return [int(x) for x in self.array(position).flat]
+            flat = ops.reshape(item, (int(math.prod(item.shape)),))
+            known = partly_known(*recorded(flat))
+            return [flat[i] if x is None else wrapped(x) for i, x in enumerate(known)]
+        return [int(x) for x in demanded(item, what).flat]
 
     def _follows_data(self, tensor: Tensor) -> bool:
         """Or else it is a constant, or comes from inputs that are themselves settings."""
-        found = origins(tensor)
+        found = origins(*recorded(tensor))
         if found.symbols or not found.is_small:
             return True
         return not all(
@@ -161,6 +154,13 @@ class Node:
     def sizes(self, position: int) -> list[int]:
         """An input that holds sizes, each an int or symbolic."""
         return [as_size(number) for number in self.numbers(position)]
+
+    def axis(self, axis: int, ndim: int | None = None) -> int:
+        """Counted from the start, of the first input's dimensions unless `ndim` is given."""
+        ndim = len(self.shape(0)) if ndim is None else ndim
+        if not -ndim <= axis < ndim:
+            raise IndexError(f"axis {axis} is out of range for {ndim} dimensions")
+        return axis % ndim
 
     def run(self, graph: onnx_ir.Graph, inputs: Sequence[Item]) -> list[Item]:
         """The outputs of one of the node's subgraphs."""

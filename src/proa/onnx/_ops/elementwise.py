@@ -163,3 +163,36 @@ def cast(node: Node) -> Item:
             with np.errstate(over="ignore"):
                 return Known(item.array.astype(dtype.name))
     return ops.cast(node.tensor(0), dtype)
+
+
+@converter("BitCast")
+def bit_cast(node: Node) -> Tensor:
+    source, dtype = node.dtype(0), dtype_of(node.attr("to"))
+    if source.itemsize != dtype.itemsize:
+        raise TypeError(f"{source.name} and {dtype.name} differ in width")
+    if source is not dtype and (source.is_floating_point or dtype.is_floating_point):
+        node.unsupported("viewing the bits of floats as integers, or the reverse,")
+    return node.tensor(0).to(dtype)
+
+
+@converter("BitShift")
+def bit_shift(node: Node) -> Tensor:
+    x, count = (tensor.to(dtypes.int64) for tensor in node.tensors())
+    fits = (count >= 0) & (count < 8 * node.dtype(0).itemsize)
+    count = ops.where(fits, count, 0)
+    # In two steps, since 2 ** 63 is past int64.
+    first, second = ops.pow(2, count // 2), ops.pow(2, count - count // 2)
+    if node.attr("direction") == "LEFT":
+        return ops.where(fits, x * first * second, 0).to(node.dtype(0))
+    return ops.where(fits, x // first // second, ops.where(x < 0, -1, 0)).to(node.dtype(0))
+
+
+@converter("PRelu")
+def prelu(node: Node) -> Tensor:
+    x, slope = node.tensors()
+    return ops.where(x > 0, x, x * slope)
+
+
+@converter("Swish")
+def swish(node: Node) -> Item | tuple[Item, ...]:
+    return ops.silu(node.tensor(0)) if node.attr("alpha") == 1 else node.expand()
