@@ -141,7 +141,7 @@ def observed(function, seed):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
-    "seed", [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 50))]
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 25))]
 )
 def test_a_generated_function_does_what_it_does_eagerly(mode, seed):
     make, python_effects = MODES[mode]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -21,19 +21,6 @@ _ORDERED.__enter__()
 
 _PLAIN = (int, float, bool, str, type(None))  # their repr tells their type too
 _IMMUTABLE = (*_PLAIN, bytes, DType, Size, range, enum.Enum, numbers.Number)
-
-
-class _Identity:
-    """Stands in a key for an object that can change, and keeps its id from being used again."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
 
 
 def is_immutable(value: object) -> bool:
@@ -53,10 +40,6 @@ def same(a: Any, b: Any) -> bool:
     return isinstance(a, numbers.Number) and repr(a) == repr(b)
 
 
-def _key(leaf: object) -> Hashable:
-    return (id(type(leaf)), repr(leaf)) if is_immutable(leaf) else _Identity(leaf)
-
-
 class Structure(NamedTuple):
     """A nest of lists, tuples and dicts, with None in place of each tensor."""
 
@@ -69,27 +52,6 @@ class Structure(NamedTuple):
         for position, tensor in zip(self.positions, tensors, strict=True):
             leaves[position] = tensor
         return self.tree.unflatten(leaves)
-
-    def key(self) -> Hashable:
-        # None is no leaf of a tree, so here it can only mean a tensor.
-        return self.tree, *[leaf if leaf is None else _key(leaf) for leaf in self.leaves]
-
-
-def tensors_and_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Tensor], Hashable]:
-    """The tensors of a call, as `take_apart` orders them, and a key for all else about it."""
-    tensors: list[Tensor] = []
-    key: list[Hashable] = [len(args), *kwargs]
-    for value in (*args, *kwargs.values()):
-        if isinstance(value, Tensor):
-            tensors.append(value)
-            key.append(None)
-        elif type(value) in _PLAIN:
-            key.append(repr(value))
-        else:
-            inner, structure = take_apart(value)
-            tensors += inner
-            key.append(structure.key())
-    return tensors, tuple(key)
 
 
 def take_apart(nest: Any) -> tuple[list[Tensor], Structure]:
