@@ -17,8 +17,10 @@ def code_of(page):
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
-    for code in code_of(page):
-        exec(compile(code, str(page), "exec"), namespace)
+    for number, code in enumerate(code_of(page)):
+        script = tmp_path / f"example_{number}.py"  # `proa.compile` reads a function's source
+        script.write_text(code, encoding="utf-8")
+        exec(compile(code, str(script), "exec"), namespace)
     if page.name == "README.md":
         assert namespace["loss"].item() < 1
 

@@ -55,10 +55,11 @@ def test_shims_stay_out_of_proa():
 def test_what_proa_gains_appears_and_displaces_a_stand_in(monkeypatch, tmp_path):
     (tmp_path / "novel.py").write_text("answer = 42")
     monkeypatch.setattr(proa.nn, "__path__", [*proa.nn.__path__, str(tmp_path)])
-    monkeypatch.setattr(proa.nn, "DataParallel", "its own", raising=False)
+    monkeypatch.delattr(torch, "autocast")  # the alias keeps what it has once looked up
+    monkeypatch.setattr(proa, "autocast", "its own", raising=False)
     from torch.nn.novel import answer
 
-    assert (answer, torch.nn.DataParallel) == (42, "its own")
+    assert (answer, torch.autocast) == (42, "its own")
 
 
 def test_what_proa_lacks_says_so_and_can_be_probed():

@@ -197,7 +197,7 @@ class Builtins:
 
     def _as_count(self, bound: Any) -> Any:
         if isinstance(bound, SymInt):
-            bound = _C_ops.full((), bound, int64)
+            bound = _C_ops.full((), bound, int64)  # type: ignore[arg-type]
         if isinstance(bound, Tensor):
             return self._session.number_like(_C_ops.cast(_C_ops.reshape(bound, ()), int64))
         return self._session.numbers.as_operand(bound)
@@ -249,7 +249,7 @@ class _Iterable:
     def __init__(self, builtins: Builtins, value: Any) -> None:
         self._builtins, self._value = builtins, value
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self._builtins.iterable(self._value))
 
     def __len__(self) -> int:

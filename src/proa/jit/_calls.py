@@ -133,7 +133,7 @@ class Calls:
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             places.whole(places.attribute(function, name))
 
-    def _construct(self, cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    def _construct(self, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         session = self._session
         if issubclass(cls, Tensor) or _policy.treatment_of_class(cls) is Treatment.TRUST:
             return self._trusted(cls, *args, **kwargs)
@@ -261,7 +261,7 @@ class Calls:
 
         return function(*map(wrapped, args), **_mapped(wrapped, kwargs))
 
-    def _callback(self, function: Function) -> Function:
+    def _callback(self, function: Any) -> Function:
         """For a function that unconverted code will call."""
         if isinstance(function, types.FunctionType) and is_converted(function.__code__):
             return function

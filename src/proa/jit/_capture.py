@@ -26,7 +26,8 @@ from proa.jit._tripwire import Tripwire
 from proa.rules.dtypes import float64
 
 Function = Callable[..., Any]
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 class Attempt:
@@ -239,7 +240,8 @@ def _guard_slots(session: Session) -> list[Guard]:
             owner = found[slots.grads[slot]]
             grad = owner.value.grad if owner.value is not None else None
             found[slot] = guards.append(Read.GRAD, (owner,), None, grad, f"{owner.label}.grad")
-        elif read := slots.numbers.get(slot):
+        elif slot in slots.numbers:
+            read = slots.numbers[slot]
             number = guards.append(Read.CALL, (), read, read(), "an optimizer's setting")
             fed = _C_ops.full((), number.value, float64)
             found[slot] = guards.append(Read.NUMBER, (number,), float64, fed, number.label)

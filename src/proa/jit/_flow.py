@@ -160,7 +160,7 @@ class Flow:
             if self.ways == {ONWARD}:
                 body(item)
             else:
-                self._unless_jumped(lambda x=item: body(x), _Scope(self, inside, body))  # type: ignore[misc]
+                self._unless_jumped(lambda x=item: body(x), _Scope(self, inside, body))
             self._absorb(CONTINUE)
             if ONWARD not in self.ways:
                 break
@@ -235,7 +235,8 @@ class Flow:
         self._end_loop(ending, after)
 
     def _loop(self, test: Block, body: Block, scope: _Scope, going: Tensor | None = None) -> None:
-        ways, answers = set(self.ways), [] if going is None else [going]
+        ways = set(self.ways)
+        answers: list[Any] = [] if going is None else [going]
 
         def ask() -> None:
             answers.append(test())
@@ -350,9 +351,9 @@ class _Scope:
             record = nest.cls.__new__(nest.cls)  # type: ignore[call-overload]
             vars(record).update(self._from_nest(nest.fields))
             return self._flow.session.note_made(record, block=self)
-        if not isinstance(nest, tuple | list | dict) or optree.tree_is_leaf(nest):
+        if nest is None or optree.tree_is_leaf(nest, namespace="proa"):
             return nest
-        parts, _, _, rebuild = (flat := optree.tree_flatten_one_level(nest, namespace="proa"))
-        return self._flow.session.note_made(
-            rebuild(flat[1], list(map(self._from_nest, parts))), block=self
-        )
+        level: Any = optree.tree_flatten_one_level(nest, namespace="proa")
+        parts, metadata, _, rebuild = level
+        copy = rebuild(metadata, list(map(self._from_nest, parts)))
+        return self._flow.session.note_made(copy, block=self)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +99,7 @@ class Guards:
     def __init__(self) -> None:
         self.all: list[Guard] = []
         self._doubles: list[object] = []
-        self._places: dict[Hashable, Guard] = {}
+        self._places: dict[tuple[Any, ...], Guard] = {}
         self._firsts: dict[int, Guard] = {}  # by an outside object's id, the guard that found it
 
     def knows(self, value: object) -> bool:

@@ -212,7 +212,7 @@ class Hooks:
             and container
             and all(map(is_plain, container))
         ):
-            found = [self.truth(value == item) for item in container]
+            found: list[Any] = [self.truth(value == item) for item in container]
             return self._session.number_like(functools.reduce(operator.or_, found))
         return fixed(value) in self.iterable(container)
 

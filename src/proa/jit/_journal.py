@@ -25,7 +25,8 @@ def get(owner: Container | tuple[Any, ...], key: Any) -> Any:
             return owner.cell_contents
         if isinstance(owner, dict):
             return dict.get(owner, key, MISSING)
-        return (list if isinstance(owner, list) else tuple).__getitem__(owner, key)  # type: ignore[call-overload]
+        base: Any = list if isinstance(owner, list) else tuple
+        return base.__getitem__(owner, key)
     except (IndexError, ValueError):
         return MISSING
 

@@ -61,7 +61,7 @@ class Recipes:
         return build
 
     def _taken_apart(self, value: Any, where: SourceLine | None) -> tuple[Any, Sequence[Any]]:
-        cls = type(value)
+        cls: Any = type(value)
         if cls in (tuple, list, set, frozenset) or (
             isinstance(value, tuple) and not _fields(value)
         ):

@@ -166,11 +166,11 @@ class CompiledModule(Wrapper, Module):
 
     @property
     def programs(self) -> list[Program]:
-        return self._compiled.programs
+        return list(self._compiled.programs)
 
     @property
     def recompiles(self) -> list[str]:
-        return self._compiled.recompiles
+        return list(self._compiled.recompiles)
 
     def __reduce__(self) -> tuple[Any, ...]:
         compiled = self._compiled

@@ -7,6 +7,7 @@ import ast
 import functools
 import linecache
 import pickle
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -25,11 +26,17 @@ def definition_of(code: CodeType, module_file: str | None) -> Definition | None:
     """A fresh tree. None where there is no text, or where it no longer compiles to `code`."""
     file = module_file if code.co_filename.startswith("<frozen") else code.co_filename
     for _ in range(2):
-        source = _parsed("".join(linecache.getlines(file or "")))
+        source = _parsed("".join(linecache.getlines(file or "")) or _command())
         if source and (found := source.find(code)):
             return found._replace(node=pickle.loads(pickle.dumps(found.node)))
         linecache.checkcache(file or "")  # the module may have been reloaded
     return None
+
+
+def _command() -> str:
+    """The text after `python -c`."""
+    given = sys.orig_argv
+    return given[given.index("-c") + 1] if "-c" in given[:-1] else ""
 
 
 @functools.lru_cache(maxsize=64)
