@@ -37,9 +37,9 @@ bool is_tracked(const Tensor& tensor) {
   return tensor && (tensor->wants_grad || tensor->history.target);
 }
 
-bool may_wait(const Call& call, bool tracked) {
-  bool may = std::ranges::all_of(call.results, [](const Tensor& result) {
-    return result->numel() != 0 && !result->storage.is_exposed();
+bool may_wait(const Call& call, Launch launch, bool tracked) {
+  bool may = std::ranges::all_of(call.results, [&](const Tensor& result) {
+    return (launch != Launch::InPlace || result->numel() != 0) && !result->storage.is_exposed();
   });
   for_each_tensor(call, [&](const Tensor& tensor) {
     if (!tensor) return;
@@ -176,7 +176,7 @@ bool defer(const Call& call, Launch launch, DType promoted) {
   if (active_programs()) {
     bool tracked = running_pass != nullptr;
     if (grad_enabled) for_each_tensor(call, [&](const Tensor& x) { tracked |= is_tracked(x); });
-    if (may_wait(call, tracked)) {
+    if (may_wait(call, launch, tracked)) {
       const bool is_due = backlog.steps >= kMostSteps || bytes_kept >= kMostBytesKept ||
                           (tracked && backlog.ends_a_backward);
       if (is_due && !running_pass) flush();

@@ -280,6 +280,15 @@ def a_compiled_function_in_between():
 
 
 @case
+def empty_tensors_and_attention():
+    x = proa.rand(2, 3, 10, 8, requires_grad=True)
+    y = F.scaled_dot_product_attention(x, x.sin(), x.cos(), is_causal=True)
+    nothing = y[..., :0].exp()
+    (y.square().sum() + (nothing @ nothing.mT).sum()).backward()
+    return nothing, x.grad
+
+
+@case
 def every_kind_of_number():
     x = proa.arange(300) - 150
     return [(x // -7, x % 7, (x / 0).isnan(), (x * n + 1 > True) | False) for n in (2, 3, 2.5)]

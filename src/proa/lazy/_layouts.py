@@ -37,10 +37,10 @@ class _Box(NamedTuple):
 
 
 def viewed(content: Value, layout: Layout) -> Value:
-    order, dense = layout.order, layout.sorted()
-    box = _box(dense, _count(content))
     if 0 in layout.shape:
         return ops.full(layout.shape, 0, content.dtype)
+    order, dense = layout.order, layout.sorted()
+    box = _box(dense, _count(content))
     if box is None:
         value = ops.gather(shaped(content, (_count(content),)), 0, _positions(dense))
     elif box.sizes == box.grid:
