@@ -31,7 +31,7 @@ def names_in(snippet):
 
 def evaluate(snippet, lib, tensors):
     *steps, last = ast.parse(snippet).body
-    scope = {"lib": lib, "np": np, "inf": np.inf, "nan": np.nan, **tensors}
+    scope = {"lib": lib, "la": lib.linalg, "np": np, "inf": np.inf, "nan": np.nan, **tensors}
     exec(compile(ast.Module(steps, []), "<case>", "exec"), scope)
     return eval(ast.unparse(last), scope)
 

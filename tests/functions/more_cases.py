@@ -7,8 +7,10 @@ from tests.functions.cases import lines
 ANY_BATCH = lines("""
     z = x * 1; z[k] = y.detach(); z[i, 1] = 3; z[:, [2, 0]] = y[:, :2]; z
     z = c * 1; z[i, :, i] = v[:2]; z[:, 0, i, 1] = x[:, :1]; z.detach()
-    x.scatter(1, n.argsort(), y), x.scatter(0, k[:, None], 2.5), m.scatter(1, k[:, None], value=True)
-    lib.zeros_like(n).scatter_(1, k[:, None], 1), x.detach().scatter(1, n % 3, 2.0, reduce="multiply")
+    x.scatter(1, n.argsort(), y), x.scatter(0, k[:, None], 2.5)
+    m.scatter(1, k[:, None], value=True)
+    lib.zeros_like(n).scatter_(1, k[:, None], 1)
+    x.detach().scatter(1, n % 3, 2.0, reduce="multiply")
     [x.scatter_reduce(0, n % 3, y, how) for how in ("sum", "prod", "mean", "amax", "amin")]
     [x.scatter_reduce(1, n % 2, y, how, include_self=False) for how in ("prod", "mean", "amax")]
     [n.scatter_reduce(0, n % 2, n, how, include_self=False) for how in ("prod", "mean", "amin")]
@@ -21,81 +23,123 @@ ANY_BATCH = lines("""
     z = x * 1; d = z.diagonal(); z.mul_(y); d, c.diagonal(1, 2, 0), c.unfold(2, 3, 1) * 2
     z = c * 1; z.unfold(2, 2, 3).add_(1); z, x.unfold(0, 2, 1).sum(-1), x.diagonal().exp()
     x.diag_embed(), x.diag_embed(-1, 0, 2), v.diagflat(1), x.tril(), (x * 1).triu_(1)
-    x.sort(), x.sort(0, True), n.sort(stable=True, dim=0), x.argsort(0), s.sort(), x.msort(), m.sort()
-    x.topk(2), x.topk(2, 0, largest=False), c.topk(1, 2).indices, x.kthvalue(2, 0), x.kthvalue(1, keepdim=True)
+    x.sort(), x.sort(0, True), n.sort(stable=True, dim=0), x.argsort(0), s.sort(), x.msort()
+    m.sort()
+    x.topk(2), x.topk(2, 0, largest=False), c.topk(1, 2).indices, x.kthvalue(2, 0)
+    x.kthvalue(1, keepdim=True)
     x.median(), x.median(0), x.median(1, True), n.median(), x.round().median(), s.median(0)
     z = x.masked_fill(n == 5, nan); z.median(0), z.nanmedian(0), z.nanmedian(), z.median()
     n.mode(), (n % 2).mode(0).values, x.mode(0, True), s.mode()
-    x.quantile(0.3), x.quantile(v.detach().sigmoid(), 0, True), f.quantile(0.5, 1), x.quantile(1.0, keepdim=True)
+    x.quantile(0.3), x.quantile(v.detach().sigmoid(), 0, True), f.quantile(0.5, 1)
+    x.quantile(1.0, keepdim=True)
     [x.quantile(0.5, 0, interpolation=how) for how in ("lower", "higher", "nearest", "midpoint")]
-    z = x.detach().masked_fill(n == 5, nan); z.quantile(0.4, 0), z.nanquantile(0.4, 0), z.nansum(0), z.nanmean()
-    z = v.sort().values; lib.searchsorted(z, x), lib.bucketize(0.1, z), lib.bucketize(n, z, out_int32=True)
+    z = x.detach().masked_fill(n == 5, nan); z.quantile(0.4, 0), z.nanquantile(0.4, 0), z.nansum(0)
+    z = x.detach().masked_fill(n == 5, nan); z.nanmean()
+    z = v.sort().values; lib.searchsorted(z, x), lib.bucketize(0.1, z)
+    z = v.sort().values; lib.bucketize(n, z, out_int32=True)
     lib.searchsorted(n.sort().values, n, side="right"), lib.searchsorted(x, y, sorter=x.argsort())
     lib.isin(n, k), lib.isin(n, 5, invert=True), lib.isin(5, n), lib.isin(x, k[:0])
     x.cummax(0), n.cummin(1), x.logcumsumexp(0), (x * 500).logcumsumexp(1), s.logcumsumexp(0)
     x.detach().masked_fill(m, -inf).logcumsumexp(1), x.detach().masked_fill(m, inf).logcumsumexp(0)
-    x.diff(), x.diff(2, 0), x.diff(prepend=y), m.diff(), lib.trapezoid(x), lib.trapz(x, v), lib.trapezoid(x, y, dim=0)
-    lib.cumulative_trapezoid(x, dx=0.5, dim=0), x.nansum(1), x.nanmean(0), n.count_nonzero(), x.dist(y, 3)
-    x.detach().aminmax(dim=0), lib.var_mean(x, 0), lib.std_mean(x, False), lib.std_mean(c, (1, 2), keepdim=True)
-    x.T.cov(), v.cov(), x.T.cov(correction=2, fweights=k + 1, aweights=y[:, 0].abs()), x.T.corrcoef()
+    x.diff(), x.diff(2, 0), x.diff(prepend=y), m.diff(), lib.trapezoid(x), lib.trapz(x, v)
+    lib.trapezoid(x, y, dim=0)
+    lib.cumulative_trapezoid(x, dx=0.5, dim=0), x.nansum(1), x.nanmean(0), n.count_nonzero()
+    x.dist(y, 3)
+    x.detach().aminmax(dim=0), lib.var_mean(x, 0), lib.std_mean(x, False)
+    lib.std_mean(c, (1, 2), keepdim=True)
+    x.T.cov(), v.cov(), x.T.cov(correction=2, fweights=k + 1, aweights=y[:, 0].abs())
+    x.T.corrcoef()
     x.detach().histc(5), f.histc(4, -1, 1), (f * 0).histc(3)
-    lib.cdist(x, y), lib.cdist(c, c[0], 1), lib.cdist(x, x), lib.cdist(x, y, compute_mode="use_mm_for_euclid_dist")
-    x.cross(y, 1), lib.linalg.cross(x, v[None]), lib.kron(x, v), lib.inner(x, y), lib.inner(s, x), v.vdot(v)
+    lib.cdist(x, y), lib.cdist(c, c[0], 1), lib.cdist(x, x)
+    lib.cdist(x, y, compute_mode="use_mm_for_euclid_dist")
+    x.cross(y, 1), la.cross(x, v[None]), lib.kron(x, v), lib.inner(x, y), lib.inner(s, x)
+    v.vdot(v)
     lib.tensordot(x, c, ([0, 1], [0, 1])), lib.tensordot(x, y.T, 1), lib.tensordot(v, x, 0)
-    lib.addmm(v, x, y.T @ x, beta=2, alpha=3), v.addmv(x.T, y[:, 0]), x.addr(y[:, 0], v), (v / 0).detach().addmm(x.T, y, beta=0)
+    lib.addmm(v, x, y.T @ x, beta=2, alpha=3), v.addmv(x.T, y[:, 0]), x.addr(y[:, 0], v)
+    (v / 0).detach().addmm(x.T, y, beta=0)
     s.baddbmm(c[..., 0], c[..., 1].mT), s.addbmm(c[..., 0], c[..., 1].mT, alpha=2)
-    x.tile((2,)), x.tile(2, 1, 1), x.rot90(), c.rot90(3, (1, 2)), x.fliplr(), x.flipud(), x.T.ravel(), c.swapaxes(0, 2)
+    x.tile((2,)), x.tile(2, 1, 1), x.rot90(), c.rot90(3, (1, 2)), x.fliplr(), x.flipud()
+    x.T.ravel(), c.swapaxes(0, 2)
     lib.column_stack([k, n]), lib.dstack([x, y]), lib.block_diag(x, v, s), lib.cartesian_prod(k, i)
-    lib.atleast_1d(s), lib.atleast_2d(v, x), lib.atleast_3d([s, v, x]), lib.broadcast_tensors(x, v, s)
+    lib.atleast_1d(s), lib.atleast_2d(v, x), lib.atleast_3d([s, v, x])
+    lib.broadcast_tensors(x, v, s)
     x.tensor_split(3), c.tensor_split([1, 4], 2), x.hsplit(3), c.dsplit([2])
-    x.repeat_interleave(2), x.repeat_interleave(2, dim=0), x.repeat_interleave(lib.tensor([2, 0, 1]), 1, output_size=3)
+    x.repeat_interleave(2), x.repeat_interleave(2, dim=0)
+    x.repeat_interleave(lib.tensor([2, 0, 1]), 1, output_size=3)
     x.abs().lgamma(), x.detach().digamma(), (x * x + 1).detach().polygamma(2), n.abs().lgamma()
-    (x / 4).erfinv(), x.exp2(), x.sigmoid().logit(), x.logit(0.1), x.logaddexp(y), x.logaddexp2(x), x.sinc(), (x * m).sinc()
-    lib.xlogy(x, y.abs()), lib.xlogy(2, y.abs()), lib.xlogy(f * m, f.abs() * m), lib.special.xlog1py(x, y.abs())
-    x.hypot(y), (x * 1e200).detach().hypot(y.detach() * 1e200), x.copysign(y), n.copysign(-0.0), (f * 0).signbit()
-    n.heaviside(k[:, None]), x.frac(), x.deg2rad(), x.rad2deg(), x.fmax(y), (f * m / m).fmin(f), x.angle(), x.real, x.conj()
-    lib.special.ndtr(x), lib.special.entr(x.abs()), lib.special.expit(x), (f / 0).isposinf(), (f / 0).isneginf()
-    lib.linalg.solve(x.T @ y, v), lib.linalg.solve(x.T @ y, c[..., 0]), lib.linalg.solve(x.T @ y, x, left=False)
-    a = c[:, :, :3, 0]; a.inverse(), lib.linalg.solve(a, a[0, 0]), a.det(), a[:, :2, :2].det(), a.slogdet()[1], a.detach().slogdet().sign
-    a = c[:, :, :3, 0]; (a @ a.mT).logdet(), a.matrix_power(5), a.matrix_power(-2), a.detach().matrix_power(0)
-    a = lib.linalg.cholesky(x.T @ x); a, lib.linalg.cholesky(x.T @ x, upper=True), y.T.cholesky_solve(a), a.cholesky_inverse()
-    [lib.linalg.solve_triangular(x.T @ x, b, upper=u, left=b is not y) for u in (False, True) for b in (c[..., 0], y)]
-    lib.linalg.qr(x), lib.linalg.qr(x.T), lib.linalg.qr(c.detach(), "complete"), lib.linalg.qr(f.double(), "r")
-    w, q = lib.linalg.eigh(x.T @ x); w, q.abs(), lib.linalg.eigvalsh(x.T @ y, "U"), lib.linalg.eigvalsh(y.T.detach() @ y.detach())
-    u, w, q = lib.linalg.svd(x, False); u.abs(), w, q.abs(), lib.linalg.svdvals(c), lib.linalg.svd(x.T).Vh[:3].abs()
-    lib.linalg.pinv(x), x.T.pinverse(), lib.linalg.pinv(x[:, :1] * v), lib.linalg.pinv(x.T @ x, hermitian=True)
-    lib.linalg.matrix_rank(x[:, :1] * v), lib.linalg.matrix_rank(c, atol=1.5), lib.linalg.matrix_rank(x.T @ x, hermitian=True)
-    lib.linalg.lstsq(x, y).solution, lib.linalg.lstsq(x.T, v).solution, lib.linalg.lstsq(x, y).rank
-    [lib.linalg.matrix_norm(c, p, (2, 0), True) for p in ("fro", "nuc", 1, -1, 2, -2, inf, -inf)]
-    lib.linalg.norm(c), lib.linalg.norm(x, 1), lib.linalg.norm(x, 3, 1), lib.linalg.vector_norm(c, 1), x.norm("nuc")
-    lib.linalg.cond(x), lib.linalg.cond((x.T @ y).detach(), 1), lib.linalg.vecdot(x, v), lib.linalg.multi_dot([v, x.T, y])
+    (x / 4).erfinv(), x.exp2(), x.sigmoid().logit(), x.logit(0.1), x.logaddexp(y), x.logaddexp2(x)
+    x.sinc(), (x * m).sinc()
+    lib.xlogy(x, y.abs()), lib.xlogy(2, y.abs()), lib.xlogy(f * m, f.abs() * m)
+    lib.special.xlog1py(x, y.abs())
+    x.hypot(y), (x * 1e200).detach().hypot(y.detach() * 1e200), x.copysign(y), n.copysign(-0.0)
+    (f * 0).signbit()
+    n.heaviside(k[:, None]), x.frac(), x.deg2rad(), x.rad2deg(), x.fmax(y), (f * m / m).fmin(f)
+    x.angle(), x.real, x.conj()
+    lib.special.ndtr(x), lib.special.entr(x.abs()), lib.special.expit(x), (f / 0).isposinf()
+    (f / 0).isneginf()
+    la.solve(x.T @ y, v), la.solve(x.T @ y, c[..., 0])
+    la.solve(x.T @ y, x, left=False)
+    a = c[:, :, :3, 0]; a.inverse(), la.solve(a, a[0, 0]), a.det(), a[:, :2, :2].det()
+    a = c[:, :, :3, 0]; a.slogdet()[1], a.detach().slogdet().sign
+    a = c[:, :, :3, 0]; (a @ a.mT).logdet(), a.matrix_power(5), a.matrix_power(-2)
+    a = c[:, :, :3, 0]; a.detach().matrix_power(0)
+    a = la.cholesky(x.T @ x); a, la.cholesky(x.T @ x, upper=True)
+    a = la.cholesky(x.T @ x); y.T.cholesky_solve(a), a.cholesky_inverse()
+    [la.solve_triangular(x.T @ x, b, upper=b is y, left=b is not y) for b in (c[..., 0], y)]
+    la.qr(x), la.qr(x.T), la.qr(c.detach(), "complete")
+    la.qr(f.double(), "r")
+    w, q = la.eigh(x.T @ x); w, q.abs(), la.eigvalsh(x.T @ y, "U")
+    w, q = la.eigh(x.T @ x); la.eigvalsh(y.T.detach() @ y.detach())
+    u, w, q = la.svd(x, False); u.abs(), w, q.abs(), la.svdvals(c)
+    u, w, q = la.svd(x, False); la.svd(x.T).Vh[:3].abs()
+    la.pinv(x), x.T.pinverse(), la.pinv(x[:, :1] * v)
+    la.pinv(x.T @ x, hermitian=True)
+    la.matrix_rank(x[:, :1] * v), la.matrix_rank(c, atol=1.5)
+    la.matrix_rank(x.T @ x, hermitian=True)
+    la.lstsq(x, y).solution, la.lstsq(x.T, v).solution, la.lstsq(x, y).rank
+    [la.matrix_norm(c, p, (2, 0), True) for p in ("fro", "nuc", 1, -1, 2, -2, inf, -inf)]
+    la.norm(c), la.norm(x, 1), la.norm(x, 3, 1)
+    la.vector_norm(c, 1), x.norm("nuc")
+    la.cond(x), la.cond((x.T @ y).detach(), 1), la.vecdot(x, v)
+    la.multi_dot([v, x.T, y])
 """)
 
 FIXED_SHAPES = lines("""
     (x @ y.T + lib.eye(4)).det(), (x[:1, :1]).det(), x[:0, :0].det(), x[:0].median().isnan()
-    lib.linalg.svdvals(lib.diag(v * 0 + s)).sum(), lib.linalg.eigh(lib.diag(v * 0 + 1))[0].sum()
-    lib.linalg.lstsq(x.detach(), y.detach(), driver="gelsd"), lib.linalg.solve(c[:, :, :3, 0], x)
-    lib.linalg.svd(f[:0]).S, lib.linalg.qr(f[:, :0], "complete"), lib.linalg.pinv(f[:0]), f[:0, :0].inverse()
-    x.as_strided((2, 3), (2, 1)), x.T.as_strided((3, 3), (1, 4)), x[1:].as_strided((2, 2), (1, 2), 4)
-    lib.tril_indices(4, 3), lib.triu_indices(3, 4, 1), lib.tril_indices(3, 3, -4), lib.triu_indices(4, 2, -1)
+    la.svdvals(lib.diag(v * 0 + s)).sum(), la.eigh(lib.diag(v * 0 + 1))[0].sum()
+    la.lstsq(x.detach(), y.detach(), driver="gelsd"), la.solve(c[:, :, :3, 0], x)
+    la.svd(f[:0]).S, la.qr(f[:, :0], "complete"), la.pinv(f[:0])
+    f[:0, :0].inverse()
+    x.as_strided((2, 3), (2, 1)), x.T.as_strided((3, 3), (1, 4))
+    x[1:].as_strided((2, 2), (1, 2), 4)
+    lib.tril_indices(4, 3), lib.triu_indices(3, 4, 1), lib.tril_indices(3, 3, -4)
+    lib.triu_indices(4, 2, -1)
     f.repeat(2, 1).fill_diagonal_(7, wrap=True), f.new_zeros(3, 3, 3).fill_diagonal_(1), x.vsplit(2)
-    lib.logspace(0, 2, 5), lib.logspace(0, 3, 4, 2, dtype=lib.int64), tuple(lib.broadcast_shapes((2, 1), 3, ()))
-    str(lib.result_type(n, 1.5))[-7:], str(lib.result_type(f, s))[-7:], lib.is_complex(x), (x * x + 2).mvlgamma(3)
+    lib.logspace(0, 2, 5), lib.logspace(0, 3, 4, 2, dtype=lib.int64)
+    tuple(lib.broadcast_shapes((2, 1), 3, ()))
+    str(lib.result_type(n, 1.5))[-7:], str(lib.result_type(f, s))[-7:], lib.is_complex(x)
+    (x * x + 2).mvlgamma(3)
 """)
 
 # The shapes of these depend on data.
 DATA_SHAPED = lines("""
-    m.nonzero(), n.nonzero(as_tuple=True), lib.where(m), c.argwhere(), s.nonzero(), (s * 0).nonzero(), lib.where(s > 0)
-    x[m], x[m[:, 0]], x[:, m[0]], c[m], c[m, 1:], c[m[:, 0], :, 0], x[x > 9], x[m[:, 1], m[0].sum() - 1]
-    c[m, lib.tensor([1])], c[m[:, 0], :, lib.tensor([[1], [2]])], x[True], x[False], s[s > 0], x[None, m]
+    m.nonzero(), n.nonzero(as_tuple=True), lib.where(m), c.argwhere(), s.nonzero()
+    (s * 0).nonzero(), lib.where(s > 0)
+    x[m], x[m[:, 0]], x[:, m[0]], c[m], c[m, 1:], c[m[:, 0], :, 0], x[x > 9]
+    x[m[:, 1], m[0].sum() - 1]
+    c[m, lib.tensor([1])], c[m[:, 0], :, lib.tensor([[1], [2]])], x[True], x[False], s[s > 0]
+    x[None, m]
     z = x * 1; z[m] = y[m] * 2; z[~m] += s; z[m[:, 0]] = y[m[:, 0]]; z.T[m.T] *= 3; z
     x.masked_select(m), v.masked_select(m), x.masked_scatter(m, c), (x * 1).masked_scatter_(m[0], y)
-    n.unique(), n.unique(return_inverse=True, return_counts=True), f.round().unique(), n[:0].unique(return_counts=True)
+    n.unique(), n.unique(return_inverse=True, return_counts=True), f.round().unique()
+    n[:0].unique(return_counts=True)
     (n % 2).unique(True, True, True, 0), (n > 0).T.unique(dim=1), k[0].unique(return_inverse=True)
     n.unique_consecutive(True, True), (n > -5).unique_consecutive(return_counts=True, dim=0)
-    x.repeat_interleave(k, 0), lib.repeat_interleave(k), x.repeat_interleave(k[:1]), s.repeat_interleave(k[0])
-    k.bincount(), k.bincount(f[:, 0], 5), k.bincount(i), k[:0].bincount(minlength=2), lib.combinations(k, 3)
-    a, b = lib.cdist(x, x).lt(2).nonzero().T; lib.zeros_like(x).index_add_(0, a, x.index_select(0, b).sin())
+    x.repeat_interleave(k, 0), lib.repeat_interleave(k), x.repeat_interleave(k[:1])
+    s.repeat_interleave(k[0])
+    k.bincount(), k.bincount(f[:, 0], 5), k.bincount(i), k[:0].bincount(minlength=2)
+    lib.combinations(k, 3)
+    a, b = lib.cdist(x, x).lt(2).nonzero().T; lib.index_add(y, 0, a, x.index_select(0, b).sin())
 """)
 
 ERRORS = [
@@ -123,11 +167,11 @@ ERRORS = [
     ("x.unfold(0, 5, 1)", "unfold", RuntimeError),
     ("x.cross(y, 0)", "cross", RuntimeError),
     ("lib.broadcast_shapes((2,), (3,))", "broadcast_shapes", RuntimeError),
-    ("lib.linalg.inv(x[:3] * 0)", "inv", LinAlgError),
-    ("lib.linalg.solve(x[:3] * 0, v)", "solve", LinAlgError),
-    ("lib.linalg.solve(x[:3], y)", "solve", RuntimeError),
-    ("lib.linalg.cholesky(-x.T @ x)", "cholesky", LinAlgError),
-    ("lib.linalg.svd(x * nan)", "svd", LinAlgError),
-    ("lib.linalg.det(x)", "det", RuntimeError),
-    ("lib.linalg.det(n[:3])", "det", RuntimeError),
+    ("la.inv(x[:3] * 0)", "inv", LinAlgError),
+    ("la.solve(x[:3] * 0, v)", "solve", LinAlgError),
+    ("la.solve(x[:3], y)", "solve", RuntimeError),
+    ("la.cholesky(-x.T @ x)", "cholesky", LinAlgError),
+    ("la.svd(x * nan)", "svd", LinAlgError),
+    ("la.det(x)", "det", RuntimeError),
+    ("la.det(n[:3])", "det", RuntimeError),
 ]

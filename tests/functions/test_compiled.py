@@ -9,6 +9,7 @@ from proa.linalg import LinAlgError
 from tests.functions import more_cases
 from tests.functions.cases import evaluate
 from tests.functions.test_against_torch import assert_same, leaves, tensors_for
+from tests.ops.rows.linalg import leibniz
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -98,8 +99,6 @@ def test_linear_algebra_to_the_third_order(wrap, function):
 
 @both_modes
 def test_determinants_of_singular_matrices(wrap):
-    from tests.ops.rows.linalg import leibniz
-
     full = np.random.default_rng(2).standard_normal((4, 4))
     nearly, exactly = full[:, :3] @ full[:3], full * [1, 0, 1, 1]
     options = {"function": lambda _, a: a.det(), "reference": lambda _, a: leibniz(a)}

@@ -1,4 +1,4 @@
-"""Sorting at every size that its kernel tells apart, gamma functions, samplers, and small methods."""
+"""Sorting at every size that its kernel tells apart, gamma functions, samplers, and the rest."""
 
 import mpmath
 import numpy as np

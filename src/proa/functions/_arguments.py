@@ -127,9 +127,9 @@ def widened(input: Tensor) -> Tensor:
     return cast_to(input, compute_dtype(input.dtype))
 
 
-def promoted(first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
-    """Both operands, with the shape and dtype of their sum."""
-    return ops.where(True, first, second), ops.where(False, first, second)
+def first_of(first: Operand, second: Operand) -> Tensor:
+    """`first`, with the shape and dtype of its sum with `second`."""
+    return ops.where(True, first, second)  # type: ignore[arg-type]
 
 
 def zeros_of(shape: Sequence[int], dtype: DType) -> Tensor:

@@ -15,6 +15,7 @@ from proa.functions._arguments import (
     as_scalar,
     cast_to,
     check_float,
+    first_of,
     surely_differ,
     widened,
 )
@@ -67,8 +68,7 @@ def scaled(term: Operand, factor: Operand, partner: Operand) -> Operand:
     if type(factor) is int and factor == 1:
         return term
     if not (isinstance(term, Tensor) and getattr(partner, "dtype", None) is term.dtype):
-        # Promotes and broadcasts `term` as the sum would.
-        term = ops.where(True, term, partner)  # type: ignore[arg-type]
+        term = first_of(term, partner)
     product = ops.mul(term, factor)
     if product.dtype.is_floating_point and not term.dtype.is_floating_point:
         raise DTypeError(f"{term.dtype.name} tensors cannot be scaled by the float {factor}")

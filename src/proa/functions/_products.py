@@ -9,6 +9,7 @@ from proa.functions._arguments import (
     Operand,
     cast_to,
     check_ndim,
+    first_of,
     surely_differ,
     surely_equal,
     wrap_dim,
@@ -83,7 +84,7 @@ def _added(input: Tensor, product: Tensor, beta: Operand, alpha: Operand) -> Ten
         raise DTypeError(f"input is {input.dtype}, but the product is {product.dtype}")
     base, term = ops.expand(input, product.shape), scaled(product, alpha, product)
     if isinstance(beta, int | float) and beta == 0:
-        return ops.where(False, base, term)  # not even a NaN gets through
+        return first_of(term, base)  # not even a NaN gets through
     return ops.add(scaled(base, beta, base), term)
 
 

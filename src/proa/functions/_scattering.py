@@ -245,8 +245,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         )
     dim = wrap_dim(dim, input.ndim)
     shape = broadcast_shapes(replaced(input.shape, dim, 1), replaced(indices.shape, dim, 1))
-    shape, places = replaced(shape, dim, -1), ops.wrap_index(indices, input.shape[dim], dim)
-    return ops.gather(ops.expand(input, shape), dim, ops.expand(places, shape))
+    sizes, places = replaced(shape, dim, -1), ops.wrap_index(indices, input.shape[dim], dim)
+    return ops.gather(ops.expand(input, sizes), dim, ops.expand(places, sizes))
 
 
 @library_function

@@ -11,6 +11,7 @@ from proa._errors import ShapeError
 from proa.functions._arguments import (
     check_choice,
     check_matrices,
+    first_of,
     may_need_gradient,
     surely_differ,
     surely_equal,
@@ -146,7 +147,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if surely_differ(input.shape[-1:], input.shape[-2:-1]):
         raise ShapeError(f"the matrices must be square, but have shape {tuple(input.shape)}")
     if n == 0:
-        return ops.where(True, eye(input.shape[-1], dtype=input.dtype), input)
+        return first_of(eye(input.shape[-1], dtype=input.dtype), input)
     result = base = inv(input) if n < 0 else ops.clone(input)
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from proa import _C_ops as ops
 from proa._C import Tensor
-from proa.functions._arguments import Operand, as_float, cast_to, check_float, promoted, widened
+from proa.functions._arguments import Operand, as_float, cast_to, check_float, first_of, widened
 from proa.functions._arithmetic import clamp, in_place
 from proa.functions._calls import alias, library_function
 from proa.functions._reductions import root
@@ -47,8 +47,7 @@ _SINC_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10)]
 
 
 def _floats(first: Operand, second: Operand) -> tuple[Tensor, Tensor]:
-    a, b = promoted(first, second)
-    return as_float(a), as_float(b)
+    return as_float(first_of(first, second)), as_float(first_of(second, first))
 
 
 @library_function
