@@ -142,15 +142,16 @@ class _Lowering:
         return viewed(content, operand.layout)
 
     def _read_with_history(self, operand: Operand) -> Value | None:
-        if not operand.node:
-            return self._read(operand)
+        value = self._read(operand)
+        if value is None or not operand.node:
+            return value
         origin = operand.origin
         if origin not in self._tracked:
             self._entries[origin] = operand
-            self._tracked[origin] = ops.detach(self._read(operand))
+            self._tracked[origin] = ops.detach(value)
         entry = self._entries.get(origin)
         if entry.elements != operand.elements if entry else operand.rewritten:
-            return ops.reattach(self._read(operand), self._tracked[origin])
+            return ops.reattach(value, self._tracked[origin])
         return self._tracked[origin]
 
     def _written(self, result: Operand, value: Value) -> Value:
