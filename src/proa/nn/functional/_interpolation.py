@@ -169,9 +169,7 @@ def _filtered(axis: _Axis, cubic: bool) -> tuple[Tensor, Tensor]:
     first = ops.clamp_min(ops.floor(centres - radius * stretch + 0.5), 0)
     places = first + ops.iota(math.ceil(2 * radius * max(widest, 1)) + 1)
     distances = ops.abs(places + 0.5 - centres) / stretch
-    weights = 1 - distances
-    if cubic:
-        weights = ops.where(distances < 1, _near(distances, -0.5), _far(distances, -0.5))
+    weights = cubic_kernel(distances, -0.5) if cubic else 1 - distances
     weights = ops.where((distances < radius) & (places < axis.old), weights, 0)
     total = weights.sum(1, keepdim=True)
     return axis.clamped(places), weights / ops.where(total == 0, 1, total)
@@ -183,6 +181,11 @@ _TAPS = {"bicubic": _cubic, "area": _area}
 def cubic_weights(fraction: Tensor) -> list[Tensor]:
     """The weights of the inputs at -1, 0, 1 and 2 for a point at `fraction` (Keys, 1981)."""
     return [_far(1 + fraction), _near(fraction), _near(1 - fraction), _far(2 - fraction)]
+
+
+def cubic_kernel(distance: Tensor, a: float) -> Tensor:
+    """The weight of an input at a `distance` from 0 to 2."""
+    return ops.where(distance < 1, _near(distance, a), _far(distance, a))
 
 
 def _near(distance: Tensor, a: float = -0.75) -> Tensor:
