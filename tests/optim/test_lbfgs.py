@@ -145,4 +145,4 @@ def test_bad_arguments_are_named():
 def test_compiling_the_step_says_to_compile_the_closure():
     optimizer, closure = fitting(proa, networks()[0])
     with pytest.raises(RuntimeError, match="compile the closure"):
-        proa.compile(lambda: optimizer.step(closure))()
+        proa.compile(lambda: optimizer.step(closure), fullgraph=True)()

@@ -237,9 +237,10 @@ def test_refusals_come_before_any_byte(value, format, message):
     assert buffer.getvalue() == b""
 
 
-def test_a_compiled_function_cannot_hide_a_load_or_a_save():
-    data = saved(proa.ones(1))
-    for function in (lambda x: x + loaded(data)), (lambda x: saved(1) and x):
+def test_a_compiled_function_cannot_hide_a_load_or_a_save(tmp_path):
+    path = str(tmp_path / "one.proa")
+    proa.save(proa.ones(1), path)
+    for function in (lambda x: x + proa.load(path)), (lambda x: proa.save(1, path) or x):
         with pytest.raises(RuntimeError, match=r"load\(\)|save\(\)"):
             proa.compile(function, fullgraph=True)(proa.ones(1))
 
