@@ -1,4 +1,4 @@
-"""The blocked and threaded paths of the norms and of pooling, against PyTorch in float64."""
+"""The blocked and threaded paths of the norms, pooling and softmax, against PyTorch in float64."""
 
 import numpy as np
 import pytest
@@ -70,3 +70,9 @@ def test_the_last_nan_of_a_window_wins(pool):
         result.sum().backward()
     np.testing.assert_array_equal(*[result.detach().numpy() for result in results])
     np.testing.assert_array_equal(ours.grad.numpy(), theirs.grad.numpy())
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("shape, dim", [((37, 1003), 1), ((3, 21, 1030), 1), ((70, 300), 0)])
+def test_softmax_of_long_lines_and_of_panels(name, shape, dim):
+    check(lambda F, x: getattr(F, name)(x, dim), normal(*shape) * 3)

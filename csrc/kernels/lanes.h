@@ -17,6 +17,9 @@ constexpr int kLaneCount = 32 / sizeof(T);
 template <class T>
 using Lanes = Vector<T, kLaneCount<T>>;
 
+template <class T>
+constexpr T kLaneNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7};
+
 // A place in any array. A term is a generic lambda that reads its operands through one:
 // [=](auto at) { return at(x) * at(y); }
 template <class V>
@@ -89,6 +92,14 @@ std::array<double, kCount> add_up(const Runs runs, const Terms terms) {
       }
       if (i + kWidth <= end) add(even, terms(At<V>{std::exchange(i, i + kWidth)}));
       if (i == end) continue;
+      if (size >= kWidth) {
+        // The tail is a vector that overlaps the one before it; only its new lanes count.
+        const auto is_new = At<V>{0}(kLaneNumbers<T>) >= static_cast<T>(i + kWidth - end);
+        const auto items = terms(At<V>{end - kWidth});
+#pragma GCC unroll 8
+        for (size_t k = 0; k < kCount; ++k) odd[k] += is_new ? items[k] : V{};
+        continue;
+      }
       std::array<T, kCount> tail{};
 #pragma GCC unroll 1
       for (; i < end; ++i) add(tail, terms(At<T>{i}));

@@ -2,37 +2,43 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 
 #include "core/isa.h"
 #include "core/pool.h"
 #include "kernels/fold.h"
+#include "kernels/lanes.h"
 #include "kernels/staging.h"
 
 namespace proa::kernels::line_blocks {
 
 inline constexpr int64_t kBlockElements = 2048;
-inline constexpr int64_t kPanelElements = 16384;
-inline constexpr int64_t kLeastPanelWidth = 32;
+inline constexpr int64_t kPanelElements = 8192;
+inline constexpr int64_t kLeastPanelWidth = 128;
 inline constexpr int64_t kElementsPerTask = 8192;
 
-// The place of an element and of its line in a block.
+// The place of an element in the whole array, and of its line in the block.
 struct Place {
   int64_t at, line;
 };
 
-// Dense lines that stay in the cache. Passes that span a block vectorise however short its lines
+// Lines that stay in the cache. Passes that span a block vectorise however short its lines
 // are.
 template <class T>
 class Block {
  public:
-  Block(Extent extent, T* statistics) : extent_(extent), statistics_(statistics) {}
+  // The places along its lines lie `pitch` apart. That is more than `inner` only in a lone panel.
+  Block(int64_t start, Extent extent, int64_t pitch, T* statistics)
+      : start_(start), extent_(extent), pitch_(pitch), statistics_(statistics) {}
 
   // Room for one number for each line.
   T* statistic(int slot) const { return statistics_ + slot * extent_.lines(); }
 
   T* reduce(Combine combine, const T* array, int slot) const {
-    fold(combine, array, extent_, statistic(slot));
+    if (pitch_ == extent_.inner) {
+      fold(combine, array + start_, extent_, statistic(slot));
+    } else {
+      vectorized([&] { reduce_panel(combine, array + start_, statistic(slot)); });
+    }
     return statistic(slot);
   }
 
@@ -44,8 +50,10 @@ class Block {
 
   template <class Body>
   void for_each_index(const Body& body) const {
-    parallel_for(extent_.numel(), kElementsPerTask,
-                 [&](int64_t begin, int64_t end) { for_range(begin, end, body); });
+    if (pitch_ != extent_.inner) return for_each([=](Place p) { body(p.at); });
+    parallel_for(extent_.numel(), kElementsPerTask, [&](int64_t begin, int64_t end) {
+      for_range(start_ + begin, start_ + end, body);
+    });
   }
 
   // For blocks whose lines are contiguous.
@@ -54,7 +62,7 @@ class Block {
     vectorized([&] {
       const Body local = body;
       const int64_t lines = extent_.outer, size = extent_.size;
-      for (int64_t line = 0, at = 0; line < lines; ++line, at += size) {
+      for (int64_t line = 0, at = start_; line < lines; ++line, at += size) {
 #pragma GCC ivdep
         for (int64_t i = 0; i < size; ++i) local(Place{at + i, line});
       }
@@ -67,8 +75,8 @@ class Block {
     vectorized([&] {
       const Body local = body;
       const auto [outer, size, inner] = extent_;
-      for (int64_t o = 0, at = 0; o < outer; ++o) {
-        for (int64_t i = 0; i < size; ++i, at += inner) {
+      for (int64_t o = 0, at = start_; o < outer; ++o) {
+        for (int64_t i = 0; i < size; ++i, at += pitch_) {
 #pragma GCC ivdep
           for (int64_t c = 0; c < inner; ++c) local(Place{at + c, o * inner + c});
         }
@@ -77,6 +85,25 @@ class Block {
   }
 
  private:
+  // Adds, or finds an extreme, where a NaN may be passed over. Short stretches keep sums accurate.
+  void reduce_panel(Combine combine, const T* rows, T* out) const {
+    constexpr int64_t kStretch = 32;
+    const auto run = [&](const auto& merge) {
+      for (int64_t first = 0, pitch = pitch_; first < extent_.size; first += kStretch) {
+        const int64_t end = std::min(first + kStretch, extent_.size);
+        fill_with(out, extent_.inner, [=](auto at) {
+          auto partial = at(rows + first * pitch);
+          for (int64_t i = first + 1; i < end; ++i) partial = merge(partial, at(rows + i * pitch));
+          return first == 0 ? partial : merge(at(out), partial);
+        });
+      }
+    };
+    if (combine == Combine::Add) return run([](const auto& a, const auto& b) { return a + b; });
+    if (combine == Combine::Minimum)
+      return run([](const auto& a, const auto& b) { return a < b ? a : b; });
+    run([](const auto& a, const auto& b) { return a > b ? a : b; });
+  }
+
   template <class Body>
   static void for_range(int64_t begin, int64_t end, const Body& body) {
     vectorized([&] {
@@ -87,57 +114,28 @@ class Block {
     });
   }
 
+  int64_t start_;
   Extent extent_;
+  int64_t pitch_;
   T* statistics_;
 };
 
-// Lines that lie side by side in a slab too large for the cache are copied out, a panel at a time.
-template <class T, size_t kInputs, class Body>
-void for_each_panel(Extent extent, const std::array<const T*, kInputs>& inputs, T* out, int slots,
-                    const Body& body) {
-  const auto [outer, size, inner] = extent;
-  const int64_t width =
-      std::max<int64_t>(kPanelElements / size / kLeastPanelWidth, 1) * kLeastPanelWidth;
-  const int64_t panels = ceil_div(inner, width), room = size * width;
-  parallel_for(outer * panels, 1, [&, size = size, inner = inner](int64_t begin, int64_t end) {
-    const Scratch memory(((kInputs + 1) * room + slots * width) * sizeof(T));
-    T* result = memory.as<T>() + kInputs * room;
-    for (int64_t panel = begin; panel < end; ++panel) {
-      const int64_t left = panel % panels * width, columns = std::min(width, inner - left);
-      const int64_t start = panel / panels * size * inner + left;
-      std::array<const T*, kInputs> copies;
-      for (size_t k = 0; k < kInputs; ++k) {
-        T* copy = memory.as<T>() + k * room;
-        for (int64_t i = 0; i < size; ++i) {
-          std::copy_n(inputs[k] + start + i * inner, columns, copy + i * columns);
-        }
-        copies[k] = copy;
-      }
-      body(Block<T>({1, size, columns}, result + room), copies, result);
-      for (int64_t i = 0; i < size; ++i) {
-        std::copy_n(result + i * columns, columns, out + start + i * inner);
-      }
-    }
-  });
-}
-
-// Calls body(block, inputs, out) with each block's part of the arrays. A block has `slots`
-// statistics.
-template <class T, size_t kInputs, class Body>
-void for_each_block(Extent extent, const std::array<const T*, kInputs>& inputs, T* out, int slots,
-                    const Body& body) {
+// Calls body(block) on blocks that cover `extent`, each with room for `slots` statistics.
+template <class T, class Body>
+void for_each_block(Extent extent, int slots, const Body& body) {
+  // A slab too large for the cache is cut into panels of neighbouring lines.
   const int64_t slab = extent.size * extent.inner;
-  if (slab > 2 * kPanelElements && extent.inner >= 2 * kLeastPanelWidth) {
-    return for_each_panel(extent, inputs, out, slots, body);
-  }
+  const int64_t widest = std::max(kPanelElements / extent.size / 16 * 16, kLeastPanelWidth);
+  const int64_t width = extent.inner < 2 * widest ? extent.inner : widest;
+  const int64_t panels = ceil_div(extent.inner, width);
   const int64_t step = std::min(ceil_div(kBlockElements, slab), extent.outer);
-  parallel_for(extent.outer, ceil_div(kElementsPerTask, slab), [&](int64_t begin, int64_t end) {
-    const Scratch statistics(slots * step * extent.inner * sizeof(T));
-    for (int64_t o = begin; o < end; o += step) {
-      const Extent part{std::min(step, end - o), extent.size, extent.inner};
-      std::array<const T*, kInputs> own = inputs;
-      for (const T*& input : own) input += o * slab;
-      body(Block<T>(part, statistics.as<T>()), own, out + o * slab);
+  const int64_t grain = ceil_div(kElementsPerTask, extent.size * width);
+  parallel_for(extent.outer * panels, grain, [&](int64_t begin, int64_t end) {
+    const Scratch statistics(slots * step * width * sizeof(T));
+    for (int64_t i = begin; i < end; i += step) {
+      const int64_t left = i % panels * width;
+      const Extent part{std::min(step, end - i), extent.size, std::min(width, extent.inner - left)};
+      body(Block<T>(i / panels * slab + left, part, extent.inner, statistics.as<T>()));
     }
   });
 }

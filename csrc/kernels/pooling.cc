@@ -3,6 +3,7 @@
 
 #include "core/isa.h"
 #include "core/pool.h"
+#include "kernels/halving.h"
 #include "kernels/lanes.h"
 #include "kernels/staging.h"
 #include "kernels/windows.h"
@@ -41,10 +42,16 @@ class Bundle {
     }
   }
 
-  void write_places(int64_t* planes, int64_t size, int64_t position, const Places& places) const {
+  // Calls body(plane, place) for each lane that holds a plane.
+  template <class Body>
+  void for_each_lane(const Places& places, const Body& body) const {
     Place lanes[kLanes];
     store(lanes, places);
-    for (int64_t i = 0; i < count_; ++i) planes[(first_ + i) * size + position] = lanes[i];
+    for (int64_t i = 0; i < count_; ++i) body(first_ + i, lanes[i]);
+  }
+
+  void clear(T* planes, int64_t size) const {
+    std::fill_n(planes + first_ * size, count_ * size, T{0});
   }
 
  private:
@@ -52,11 +59,11 @@ class Bundle {
   T* free_;
 };
 
-// `body` reads and writes at most two of a plane's inputs and one of its outputs.
+// `body` reads and writes a plane's inputs and outputs at most once each.
 template <class T, int kLanes, class Body>
 void for_each_bundle_of(const Windows& windows, const Body& body) {
   const int64_t taps = windows.inputs + windows.outputs * windows.most_taps;
-  const int64_t room = kLanes == 1 ? 0 : (2 * windows.inputs + windows.outputs) * kLanes;
+  const int64_t room = kLanes == 1 ? 0 : (windows.inputs + windows.outputs) * kLanes;
   const int64_t grain = ceil_div(kTapsPerTask, taps * kLanes);
   parallel_for(ceil_div(windows.planes, kLanes), grain, [&](int64_t begin, int64_t end) {
     const Scratch scratch(room * sizeof(T));
@@ -77,19 +84,13 @@ void for_each_bundle_of(const Windows& windows, const Body& body) {
 template <class T, class Body>
 void for_each_bundle(const Windows& windows, const Body& body) {
   // Beyond this, interleaved planes would be no cache's worth, and cost as much as the input.
-  constexpr int64_t kLargestPlane = 1 << 19;
+  constexpr int64_t kLargestPlane = 1 << 20;
   if constexpr (std::is_floating_point_v<T>) {
-    if (windows.planes > 2 && windows.inputs + windows.outputs <= kLargestPlane) {
+    if (windows.inputs + windows.outputs <= kLargestPlane) {
       return for_each_bundle_of<T, kLaneCount<T>>(windows, body);
     }
   }
   for_each_bundle_of<T, 1>(windows, body);
-}
-
-// The first largest element wins, or else the last NaN.
-template <class V>
-auto beats(const V& item, const V& best) {
-  return (item > best) | (item != item);
 }
 
 template <class Bundle, class V, class Taps>
@@ -137,8 +138,9 @@ void find_largest(const Windows& windows, const Array& input, const Array& resul
     for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
       const auto* x = bundle.read(planes, windows.inputs);
       windows.for_each([&](int64_t position, const auto& taps, int64_t) {
-        bundle.write_places(result.as<int64_t>(), windows.outputs, position,
-                            place_of_largest<Bundle>(x, taps));
+        bundle.for_each_lane(place_of_largest<Bundle>(x, taps), [&](int64_t plane, int64_t place) {
+          result.as<int64_t>()[plane * windows.outputs + position] = place;
+        });
       });
     });
   };
@@ -147,21 +149,14 @@ void find_largest(const Windows& windows, const Array& input, const Array& resul
 }
 
 template <class T>
-void route_to_largest(const Windows& windows, const T* grad, const T* input, T* result) {
+void route_to_largest(const Windows& windows, const T* g, const T* input, T* dx) {
+  const int64_t inputs = windows.inputs, outputs = windows.outputs;
   for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
-    const auto *x = bundle.read(input, windows.inputs), *g = bundle.read(grad, windows.outputs);
-    bundle.write(result, windows.inputs, [&]<class V>(V* dx) {
-      std::fill_n(dx, windows.inputs, V{});
-      windows.for_each([=](int64_t position, const auto& taps, int64_t) {
-        const auto found = place_of_largest<Bundle>(x, taps);
-        const V upstream = g[position];
-        if constexpr (std::is_same_v<V, T>) {
-          dx[found] += upstream;
-        } else {
-          taps([&](int64_t place) {
-            dx[place] += found == static_cast<typename Bundle::Place>(place) ? upstream : V{};
-          });
-        }
+    const auto* x = bundle.read(input, inputs);
+    bundle.clear(dx, inputs);
+    windows.for_each([=](int64_t position, const auto& taps, int64_t) {
+      bundle.for_each_lane(place_of_largest<Bundle>(x, taps), [=](int64_t plane, int64_t place) {
+        dx[plane * inputs + place] += g[plane * outputs + position];
       });
     });
   });
@@ -217,6 +212,10 @@ void max_pool(const Array& input, const Dims& kernel_size, const Dims& stride, c
               const Dims& dilation, bool, const Array& result) {
   compute(result, [&]<class T>(T* out) {
     const Windows windows(input.shape, result.shape, kernel_size, stride, padding, dilation, false);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (halves_images(input, kernel_size, stride, padding, dilation))
+        return halve_by_max(input, out);
+    }
     take_largest(windows, dense(input).as<T>(), out);
   });
 }
@@ -226,6 +225,8 @@ void max_pool_grad(const Array& grad, const Array& input, const Dims& kernel_siz
                    const Array& result) {
   compute_floats(result, [&]<class T>(T* dx) {
     const Windows windows(input.shape, grad.shape, kernel_size, stride, padding, dilation, false);
+    if (halves_images(input, kernel_size, stride, padding, dilation))
+      return route_halved(grad, input, dx);
     route_to_largest(windows, dense(grad).as<T>(), dense(input).as<T>(), dx);
   });
 }

@@ -105,8 +105,8 @@ void softmax_lines(const Array& input, int64_t dim, double beta, bool logarithm,
     const Staged values = dense(input);
     const T* x = values.as<T>();
     if (!has_long_lines(extent)) {
-      return for_each_block<T, 1>(extent, {x}, out, 2, [=](const Block<T>& block, auto in, T* y) {
-        softmax_block<T>(block, in[0], beta, logarithm, y);
+      return for_each_block<T>(extent, 2, [=](const Block<T>& block) {
+        softmax_block<T>(block, x, beta, logarithm, out);
       });
     }
     for_each_line(extent, [=, size = extent.size](int64_t line) {
@@ -129,9 +129,7 @@ void softmax_slopes(const Array& grad, const Array& out, int64_t dim, const Arra
         line(g + i * size, y + i * size, size, dx + i * size);
       });
     }
-    for_each_block<T, 2>(extent, {g, y}, dx, 1, [&](const Block<T>& block, auto in, T* part) {
-      in_block(block, in[0], in[1], part);
-    });
+    for_each_block<T>(extent, 1, [&](const Block<T>& block) { in_block(block, g, y, dx); });
   });
 }
 

@@ -7,6 +7,12 @@
 
 namespace proa::kernels {
 
+// The first largest element wins, or else the last NaN.
+template <class V>
+auto beats(const V& item, const V& best) {
+  return (item > best) | (item != item);
+}
+
 class Windows {
  public:
   // Windows that slide. The last `kernel.size()` axes of `input` and `output` are the plane's.

@@ -24,6 +24,7 @@ def probabilities(*shape):
 CLASS_CASES = {
     "batch": (normal(5, 4), TARGETS, {}),
     "weighted": (normal(5, 4), TARGETS, {"weight": WEIGHT}),
+    "many classes": (normal(5, 300), TARGETS, {"weight": np.abs(normal(300))}),
     "unbatched": (normal(4), np.array(1), {"weight": WEIGHT}),
     "spatial": (normal(2, 4, 3, 5), SPATIAL_TARGETS, {"weight": WEIGHT, "ignore_index": 1}),
     "all ignored": (normal(2, 4), np.array([7, 7]), {"ignore_index": 7}),

@@ -48,6 +48,8 @@ def cross_entropy(
     check_fraction(op, "label_smoothing", label_smoothing)
     _check_scores(op, input, weight)
     dim = _class_dim(input)
+    if not target.dtype.is_floating_point and not label_smoothing and _has_many_classes(input):
+        return _class_loss(op, input, target, weight, ignore_index, reduction, 0.0, are_logits=True)
     logs = ops.log_softmax(input, dim)
     if not target.dtype.is_floating_point:
         return _class_loss(op, logs, target, weight, ignore_index, reduction, label_smoothing)
@@ -65,6 +67,11 @@ def cross_entropy(
 
 def _class_dim(scores: Tensor) -> int:
     return 0 if scores.ndim == 1 else 1
+
+
+def _has_many_classes(scores: Tensor) -> bool:
+    """Too many to be worth storing every logarithm, or for compiled row tiles to pick from."""
+    return scores.ndim <= 2 and bool(scores.shape[-1] > 128)
 
 
 def _check_scores(op: str, scores: Tensor, weight: Tensor | None) -> None:
@@ -94,6 +101,7 @@ def _class_loss(
     ignore_index: int,
     reduction: str,
     smoothing: float,
+    are_logits: bool = False,
 ) -> Tensor:
     dim = _class_dim(logs)
     classes = logs.shape[dim]
@@ -107,18 +115,19 @@ def _class_loss(
             f"{op}: input {tuple(logs.shape)} needs a target of shape {expected}, "
             f"but it has {tuple(target.shape)}"
         )
-    target = target.to(int64)
+    if target.dtype is not int64:
+        target = target.to(int64)
     counted = target != ignore_index
     # gather accepts fewer indices than rows; expand makes symbolic sizes agree when it runs.
     index = ops.where(counted, target, 0).expand(expected).unsqueeze(dim)
     try:
-        losses = -ops.gather(logs, dim, index).select(dim, 0)
+        picked = ops.log_softmax_at(logs, index) if are_logits else ops.gather(logs, dim, index)
     except IndexError as error:
         raise IndexError(
             f"{op}: a target must be a class from 0 to {classes - 1}, "
             f"or ignore_index {ignore_index} ({error})"
         ) from None
-    shares = counted
+    losses, shares = -picked.reshape(expected), counted
     if weight is not None:
         shares = ops.gather(weight.to(logs.dtype), 0, index.reshape(-1)).reshape(expected)
         shares = ops.where(counted, shares, 0)
@@ -129,5 +138,6 @@ def _class_loss(
     if reduction != "mean":
         return reduced(losses, reduction)
     # Both totals may be beyond the range of a 16-bit float.
-    wide = compute_dtype(logs.dtype)
-    return (losses.sum(dtype=wide) / shares.sum(dtype=wide)).to(logs.dtype)
+    if (wide := compute_dtype(logs.dtype)) is not logs.dtype:
+        return (losses.sum(dtype=wide) / shares.sum(dtype=wide)).to(logs.dtype)
+    return ops.sum(losses) / ops.sum(shares)
