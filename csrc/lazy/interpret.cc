@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "core/trace.h"
 #include "kernels/copy.h"
 #include "lazy/run.h"
 #include "ops/kernel_call.h"
@@ -114,6 +115,7 @@ void launch(const Step& step, const Made& made) {
   }
   {
     const GilRelease unlocked(elements > kLongKernel);
+    const trace::Span span(step.op ? step.op : "copy_");
     const Arrays all(pointers.begin(), pointers.end());
     kernel(all.first(step.operands.size()), all.last(made.size()));
   }

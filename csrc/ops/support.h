@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "core/trace.h"
 #include "tensor/tensor.h"
 
 namespace proa {

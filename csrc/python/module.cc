@@ -9,11 +9,13 @@
 #include "core/allocator.h"
 #include "core/isa.h"
 #include "core/pool.h"
+#include "core/trace.h"
 #include "python/convert.h"
 #include "python/dlpack.h"
 #include "python/entry.h"
 #include "python/errors.h"
 #include "python/guards.h"
+#include "python/profiler.h"
 #include "python/recorder.h"
 #include "python/signature.h"
 #include "python/tensor_type.h"
@@ -196,6 +198,9 @@ std::vector<PyMethodDef> setting_functions() {
                     set_num_threads(static_cast<int>(std::clamp<int64_t>(count, INT_MIN, INT_MAX)));
                     return none();
                   }),
+      function<0>("start_trace", [](Arguments) { return PyBool_FromLong(start_trace()); }),
+      function<0>("stop_trace", [](Arguments) { return stop_trace().release(); }),
+      function<0>("trace_time", [](Arguments) { return PyLong_FromLongLong(trace::now()); }),
       function<0>("memory_stats",
                   [](Arguments) {
                     const MemoryStats stats = memory_stats();

@@ -115,6 +115,7 @@ PyObject* plan_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
     plan->scratch_bytes = as_int(scratch_bytes, "scratch_bytes");
     plan->threads = as_int(threads, "threads");
     plan->brief = as_bool(brief, "brief");
+    plan->owner = blame;
     Ref self = Ref::take(type->tp_alloc(type, 0));
     object_of(self.get()).plan = plan.release();
     object_of(self.get()).blame = Py_NewRef(blame);

@@ -4,8 +4,10 @@
 
 #include "core/allocator.h"
 #include "core/pool.h"
+#include "core/trace.h"
 #include "kernels/copy.h"
 #include "lazy/lazy.h"
+#include "python/profiler.h"
 
 namespace proa::runtime {
 namespace {
@@ -78,6 +80,7 @@ Ref Plan::run(std::span<PyObject* const> arguments) const {
     for (const Tensor& tensor : fixed) lazy::before_read(tensor);
     for (const WriteBack& write : write_backs) lazy::before_write(argument(write.input));
   }
+  if (trace::enabled) keep_for_trace(owner);
   const Scratch memory(arena_bytes + scratch_bytes);
   SmallVector<void*, 32> bases{memory.as<void>()};
   bases.reserve(base_count());
@@ -114,7 +117,7 @@ Ref Plan::run(std::span<PyObject* const> arguments) const {
   {
     const GilRelease release(!brief);
     for (const Gather& gather : gathers) kernels::copy(gather.strided, gather.dense);
-    run_steps(steps, bases.data(), memory.as<char>() + arena_bytes);
+    run_steps(steps, bases.data(), memory.as<char>() + arena_bytes, owner);
     for (size_t i = 0; i < write_backs.size(); ++i) {
       const Array source = write_backs[i].source.resolve(bases.data());
       if (source.data != targets[i].data) kernels::copy(source, targets[i]);

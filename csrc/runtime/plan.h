@@ -26,8 +26,9 @@ struct Plan {
   std::vector<WriteBack> write_backs;
   int64_t arena_bytes = 0;  // a multiple of kAlignment
   int64_t scratch_bytes = 0;
-  int64_t threads = 0;  // that the tasks were made for, or 0 where any number will do
-  bool brief = false;   // too short to be worth releasing the GIL
+  int64_t threads = 0;        // that the tasks were made for, or 0 where any number will do
+  bool brief = false;         // too short to be worth releasing the GIL
+  PyObject* owner = nullptr;  // borrowed: what tells the profiler which workload a step is of
 
   int64_t base_count() const { return 1 + inputs.size() + results.size() + fixed.size(); }
 

@@ -1,6 +1,7 @@
 #include "runtime/steps.h"
 
 #include "core/pool.h"
+#include "core/trace.h"
 
 namespace proa::runtime {
 namespace {
@@ -49,8 +50,9 @@ void run_call(const ArrayCall& call, std::span<const Operand> operands, void* co
 
 }  // namespace
 
-void run_steps(std::span<const Step> steps, void* const* bases, char* scratch) {
+void run_steps(std::span<const Step> steps, void* const* bases, char* scratch, const void* owner) {
   for (const Step& step : steps) {
+    const trace::Span span(nullptr, owner, &step - steps.data());
     try {
       if (const auto* launch = std::get_if<Launch>(&step.action)) {
         run_launch(*launch, step.operands, bases, scratch);

@@ -62,6 +62,7 @@ struct StepError : Error {
 };
 
 // Stops at the first step that fails, with a StepError. `scratch` suffices for any one launch.
-void run_steps(std::span<const Step> steps, void* const* bases, char* scratch);
+// A trace knows the steps by their `owner`.
+void run_steps(std::span<const Step> steps, void* const* bases, char* scratch, const void* owner);
 
 }  // namespace proa::runtime

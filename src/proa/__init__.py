@@ -56,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from proa import nn as nn
     from proa import onnx as onnx
     from proa import optim as optim
+    from proa import profiler as profiler
     from proa import quasirandom as quasirandom
     from proa import runtime as runtime
     from proa import serialization as serialization
@@ -100,6 +101,7 @@ else:
         "onnx",
         "optim",
         "quasirandom",
+        "profiler",
         "runtime",
         "serialization",
         "special",

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import proa
+from proa.cli._arguments import count, new_file
+from proa.cli._model_commands import add_model_commands
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,13 +34,13 @@ def _parser() -> argparse.ArgumentParser:
         description=f"{summary[0].upper()}{summary[1:]}, and compare it with the exact solution.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    demo.add_argument("--seed", type=_count, default=0, help="of the weights and the points")
-    demo.add_argument("--adam-steps", type=_count, default=200, metavar="N", help="steps of Adam")
+    demo.add_argument("--seed", type=count, default=0, help="of the weights and the points")
+    demo.add_argument("--adam-steps", type=count, default=200, metavar="N", help="steps of Adam")
     demo.add_argument(
-        "--lbfgs-steps", type=_count, default=1000, metavar="N", help="iterations of LBFGS"
+        "--lbfgs-steps", type=count, default=1000, metavar="N", help="iterations of LBFGS"
     )
     demo.add_argument(
-        "--plot", type=_new_file, default="burgers.png", metavar="PATH", help="the figure's file"
+        "--plot", type=new_file, default="burgers.png", metavar="PATH", help="the figure's file"
     )
     demo.set_defaults(run=_demo)
 
@@ -58,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
         "command", nargs=argparse.PARSER, metavar="SCRIPT", help="the file, and its own arguments"
     )
     execute.set_defaults(run=_exec)
+    add_model_commands(commands)
     return parser
 
 
@@ -72,18 +74,3 @@ def _exec(arguments: argparse.Namespace) -> int:
 
     script, *rest = arguments.command[arguments.command[0] == "--" :]
     return run(script, rest, arguments.lazy)
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**63:
-        raise argparse.ArgumentTypeError(
-            f"expected a whole number from 0 to 2^63 - 1, not {text!r}"
-        )
-    return int(text)
-
-
-def _new_file(text: str) -> Path:
-    path = Path(text)
-    if path.is_dir() or not path.parent.is_dir():
-        raise argparse.ArgumentTypeError(f"{text!r} does not name a file in an existing folder")
-    return path

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import reduce
 from typing import Any
 
+from proa import _text
 from proa.fx._names import Names
 from proa.fx._node import KINDS, Node, Target, map_aggregate, map_arg
 from proa.nn import Module
@@ -170,9 +171,7 @@ class Graph:
         for n in self.nodes:
             target = getattr(n.target, "__name__", str(n.target))
             rows.append((n.op, n.name, target, str(n.args), str(n.kwargs)))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print(_text.table(rows))
 
     def __str__(self) -> str:
         return "\n    ".join(["graph():", *(node.format_node() for node in self.nodes)])

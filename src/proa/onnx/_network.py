@@ -17,7 +17,7 @@ from proa.onnx._values import Known, array_of
 from proa.runtime import Backend, Network
 from proa.runtime._feeds import as_tensor, check_type
 from proa.runtime._locks import ForkSafeLock
-from proa.runtime._network import wrong_names
+from proa.runtime._network import Declared, wrong_names
 
 
 def load_network(source: Source, backends: Sequence[Backend]) -> Network:
@@ -53,6 +53,10 @@ class ModelNetwork(Network):
         if name == "_planners":
             return []
         raise AttributeError(f"a network has no {name} before the inputs that decide it are fed")
+
+    @property
+    def _declared_inputs(self) -> dict[str, Declared]:
+        return {n: Declared(x.shape, x.dtype, not x.has_default) for n, x in self._inputs.items()}
 
     def run(self, feed: Mapping[str, object]) -> dict[str, Tensor]:
         if not isinstance(feed, Mapping):

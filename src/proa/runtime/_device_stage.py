@@ -7,6 +7,7 @@ from typing import cast
 
 from proa._C import Tensor
 from proa.ir import OpDesc, Value
+from proa.profiler._profile import timed
 from proa.runtime._backend import Backend
 from proa.runtime._constants import Constants
 from proa.runtime._handles import ITensorHandle
@@ -52,5 +53,6 @@ class DeviceStage:
             for handle, tensor in zip(self._uploads, inputs, strict=True):
                 handle.upload(tensor)
             for workload in self.workloads:
-                workload.execute()
+                with timed(getattr(workload, "data", workload), workload.backend):
+                    workload.execute()
             return [handle.download() for handle in self._downloads]

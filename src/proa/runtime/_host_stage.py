@@ -9,7 +9,7 @@ from proa.ir import OPS, OpDesc, Value
 from proa.runtime._backend import Backend
 from proa.runtime._constants import Constants
 from proa.runtime._handles import HostTensorHandle
-from proa.runtime._lowering import lower
+from proa.runtime._lowering import Origin, lower
 from proa.runtime._queue_descriptors import (
     QueueDescriptor,
     QueueDescriptorWithParameters,
@@ -35,7 +35,7 @@ class HostStage:
         self.workloads: list[IWorkload] = []
         self._constants = constants
         self._steps: list[Step] = []
-        self._origins: list[QueueDescriptor] = []
+        self._origins: list[Origin] = []
         self._handles: dict[Value, HostTensorHandle] = {}
         fed = [self._define(value) for value in inputs]
         for op, backend in ops:
@@ -49,6 +49,9 @@ class HostStage:
             threads=threads,
         )
         self.run = self.native.run
+        for value in (*outputs, *inputs):
+            if value.name and value in self._handles:
+                self._handles[value].buffer.name = value.name
 
     def _add(self, op: OpDesc, backend: Backend) -> None:
         inputs = [None if value is None else self._handle(value, backend) for value in op.inputs]
@@ -65,7 +68,7 @@ class HostStage:
     def _append(self, workload: HostWorkload[QueueDescriptor]) -> None:
         self.workloads.append(workload)
         self._steps += workload.steps
-        self._origins += [workload.data] * len(workload.steps)
+        self._origins += [Origin(workload.backend, workload.data)] * len(workload.steps)
 
     def _view(self, op: OpDesc, base: HostTensorHandle, backend: Backend) -> HostTensorHandle:
         info, (output,) = OPS[op.type], op.outputs

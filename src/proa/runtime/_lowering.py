@@ -22,6 +22,13 @@ _STEP_ELEMENTS = 64  # what starting a step costs, in the same unit
 _ARENA = 0  # the first base; then come the inputs, the results and the fixed tensors
 
 
+class Origin(NamedTuple):
+    """The workload that a step is part of."""
+
+    backend: str
+    data: QueueDescriptor
+
+
 class Lowered(NamedTuple):
     plan: _C.Plan
     arena_bytes: int
@@ -34,12 +41,12 @@ def lower(
     inputs: Sequence[HostTensorHandle] = (),
     results: Sequence[HostTensorHandle] = (),
     write_backs: Mapping[int, HostTensorHandle] | None = None,
-    origins: Sequence[QueueDescriptor] = (),
+    origins: Sequence[Origin] = (),
     threads: int = 0,
 ) -> Lowered:
     """A native plan that runs `steps`, returns `results`, and writes back to the inputs.
 
-    `origins` has the queue descriptor of each step, for error messages. Unless `threads` is 0, the
+    `origins` has that of each step, for error messages and profiles. Unless `threads` is 0, the
     plan runs only while the pool has that many.
     """
     steps = list(steps)
@@ -148,17 +155,17 @@ def _action(step: Step) -> tuple[str, tuple[object, ...]]:
 class _Blame:
     """Words a step's failure. The native plan holds it, and with it the steps' generated code."""
 
-    def __init__(self, steps: Sequence[Step], origins: Sequence[QueueDescriptor]) -> None:
+    def __init__(self, steps: Sequence[Step], origins: Sequence[Origin]) -> None:
         self._steps = steps
-        self._origins = origins
+        self.origins = origins
 
     def __call__(self, index: int, cause: str) -> str:
         step = self._steps[index]
         if isinstance(step, Launch) and step.fallible:
             return _describe_any(step.fallible, cause)
-        if index >= len(self._origins):
+        if index >= len(self.origins):
             return cause
-        origin = self._origins[index]
+        origin = self.origins[index].data
         return f"{origin.title}: {cause}{_at([origin.source])}"
 
 

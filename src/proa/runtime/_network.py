@@ -8,11 +8,13 @@ import os
 import pkgutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from proa import _C
 from proa._C import Tensor
 from proa.autograd._recorder import paused
-from proa.ir import RUNTIME_OPS, OpDesc, Program, Value, is_concrete, symbols_of
+from proa.ir import RUNTIME_OPS, OpDesc, Program, Shape, Value, is_concrete, symbols_of
+from proa.rules.dtypes import DType
 from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
@@ -40,6 +42,12 @@ def load(
     if not isinstance(program, Program):
         raise TypeError(f"load: expected a Program or a path, but got a {type(program).__name__}")
     return Network(program.runnable(), resolve_backends(backends))
+
+
+class Declared(NamedTuple):
+    shape: Shape | None  # None where even the number of dimensions is open
+    dtype: DType
+    is_required: bool = True
 
 
 class Network:
@@ -88,6 +96,11 @@ class Network:
         self._planners = self._routine.planners
         self._types = [value.type for value in program.inputs]
         self._run = self._run_routine
+
+    @property
+    def _declared_inputs(self) -> dict[str, Declared]:
+        pairs = zip(self.input_names, self.program.inputs, strict=True)
+        return {name: Declared(v.shape, v.dtype) for name, v in pairs if name not in self._defaults}
 
     @property
     def _latest(self) -> list[Plan]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar, cast
 
 from proa.runtime._handles import HostTensorHandle, ITensorHandle
-from proa.runtime._lowering import lower
+from proa.runtime._lowering import Origin, lower
 from proa.runtime._queue_descriptors import QueueDescriptor
 from proa.runtime._steps import Step
 
@@ -65,7 +65,9 @@ class HostWorkload(BaseWorkload[Q]):
         self._plan = None
         if all(output.buffer.memory is not None for output in self.outputs):
             self._check_by_hand(handles)
-            self._plan = lower(self.steps, origins=[data] * len(self.steps)).plan
+            self._plan = lower(
+                self.steps, origins=[Origin(self.backend, data)] * len(self.steps)
+            ).plan
 
     @abstractmethod
     def configure(self) -> Sequence[Step]:

@@ -119,6 +119,7 @@ def _run_loops(rule: Rule, result: str, read: str = "{}", launch: str = "Element
             _lazy_call(rule, result, "{}_"), result, f"lazy::Launch::{launch}", "common_"
         ),
         f"const GilRelease unlocked_(is_long_kernel({result}));",
+        f'const trace::Span span_("{rule.name}");',
         f"kernels::run_elementwise(kernels::loops::{rule.name}, common_, {{{operands}}},"
         f" *{result});",
     ]
@@ -142,6 +143,7 @@ def _run_kernel(rule: Rule) -> list[str]:
     return [
         _unless_deferred(_lazy_call(rule, "result_"), "result_"),
         f"const GilRelease unlocked_(is_long_kernel({operands}));",
+        f'const trace::Span span_("{rule.name}");',
         f"kernels::{rule.kernel}({', '.join([*arguments, *(f'*{r}' for r in results)])});",
     ]
 
