@@ -30,7 +30,7 @@ def test_eager_ops_their_gradients_and_regions(tmp_path):
 
 
 def test_each_workload_of_a_compiled_step_has_a_row():
-    step = proa.compile(lambda x: (x.cumsum(0).exp() + 1).cumsum(0), fullgraph=True)
+    step = proa.compile(lambda x: (x.argsort().exp() + 1).argsort(), fullgraph=True)
     x = proa.ones(4)
     step(x)
     with profiler.profile() as profile:
@@ -39,7 +39,7 @@ def test_each_workload_of_a_compiled_step_has_a_row():
         thread.join()
     totals = profile.key_averages()
     rows = [(total.backend, total.key, total.count) for total in totals]
-    assert rows == [("cpu", "cumsum", 2), ("jit", "exp, add", 2), ("cpu", "cumsum", 2)]
+    assert rows == [("cpu", "ranked", 2), ("jit", "exp, add", 2), ("cpu", "ranked", 2)]
     assert __file__ in totals[0].source and len({event.thread for event in profile.events()}) == 2
 
 

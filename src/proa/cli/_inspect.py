@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from collections import Counter
+from collections.abc import Collection, Iterable
 
 from proa import _text, runtime
 from proa.cli._drawing import Box, as_dot, as_svg
 from proa.cli._inputs import described, parse_shapes, read_feed, smallest_shape
-from proa.runtime._network import Declared
+from proa.ir import Value
 from proa.serialization._files import writing
 
 
@@ -25,21 +25,23 @@ def run(options: argparse.Namespace) -> int:
     feed = read_feed(options.input, shapes, inputs)
     fed = ", ".join(f"{name} of shape {tuple(x.shape)}" for name, x in feed.items())
     try:
-        network.run(feed)
+        results = network.run(feed)
     except (ValueError, IndexError, RuntimeError) as error:
         error.add_note(f"with {fed}; choose others with --shape or --input")
         raise
     outputs = zip(network.output_names, network.program.outputs, strict=True)
-    _section("outputs", [[n, described(Declared(v.shape, v.dtype))] for n, v in outputs])
+    _section(
+        "outputs", [[n, _output_type(v), f"here {tuple(results[n].shape)}"] for n, v in outputs]
+    )
 
-    boxes = _boxes(network)
+    boxes = _boxes(network, feed)
     rows = [
         [
             box.key,
             box.kind,
             _text.shortened(box.title, 48),
             box.detail,
-            " ".join(box.reads),
+            " ".join(key.removeprefix("input ") for key in box.reads),
             box.source,
         ]
         for box in boxes
@@ -47,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
     ]
     header = ["", "backend", "ops", "gives", "reads", "source"]
     _section(f"workloads{f', for {fed}' if fed else ''}", [header, *rows])
-    reasons = Counter((r.op_type, f"not on {r.backend}", r.reason) for r in network.fallbacks)
+    reasons = dict.fromkeys((r.op_type, f"not on {r.backend}", r.reason) for r in network.fallbacks)
     _section("fallbacks", [list(reason) for reason in reasons])
     print(f"memory for intermediate values: {network.arena_bytes + network.scratch_bytes:,} bytes")
     if options.graph:
@@ -57,31 +59,37 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
+def _output_type(value: Value) -> str:
+    """A size is `?` where data decides it, or its formula is too long to help."""
+    sizes = [text if len(text) <= 32 and "?" not in text else "?" for text in map(str, value.shape)]
+    return f"{value.dtype.name}[{', '.join(sizes)}]"
+
+
 def _section(title: str, rows: list[list[str]]) -> None:
     lines = _text.table(rows).splitlines() or ["none"]
     print(_text.printable(title), *(f"  {line}" for line in lines), "", sep="\n")
 
 
-def _boxes(network: runtime.Network) -> list[Box]:
+def _boxes(network: runtime.Network, fed: Collection[str]) -> list[Box]:
     """The inputs, the workloads and the outputs, each after what it reads."""
-    boxes = [Box(n, "input", n, described(x)) for n, x in network._declared_inputs.items()]
-    makers: dict[object, str] = {}
-    ends = {}
+    inputs = {name: x for name, x in network._declared_inputs.items() if name in fed}
+    boxes = [Box(f"input {name}", "input", name, described(x)) for name, x in inputs.items()]
+    # Values pass between the stages of a program with control flow outside any plan.
+    given, results = ([], []) if network._routine else network._latest[0].ends
+    makers: dict[object, str] = {memory: box.key for memory, box in zip(given, boxes, strict=False)}
+
+    def made(memories: Iterable[object]) -> list[str]:
+        return list(dict.fromkeys(makers[memory] for memory in memories if memory in makers))
+
     for number, workload in enumerate(network.workloads):
         data: runtime.QueueDescriptor = workload.data  # type: ignore[attr-defined]
-        memories = [getattr(handle, "buffer", handle) for handle in data.inputs if handle]
-        found = [makers.get(memory) or getattr(memory, "name", None) for memory in memories]
-        known = {box.key for box in boxes}
-        gives = [f"{handle.dtype.name}{list(handle.shape)}" for handle in data.outputs]
-        key, title = f"#{number}", _text.tallied(workload.op_types)
-        reads = [source for source in dict.fromkeys(found) if source in known]
-        detail = _text.shortened(", ".join(gives), 40)
-        boxes.append(Box(key, workload.backend, title, detail, reads, str(data.source or "")))
-        for memory in [getattr(handle, "buffer", handle) for handle in data.outputs]:
-            makers[memory] = key
-            ends[getattr(memory, "name", None)] = key
-    for name in network.output_names:
+        gives = ", ".join(f"{handle.dtype.name}{list(handle.shape)}" for handle in data.outputs)
+        title, detail = _text.tallied(workload.op_types), _text.shortened(gives, 40)
+        reads = made(getattr(handle, "buffer", handle) for handle in data.inputs)
         boxes.append(
-            Box(f"output {name}", "output", name, "", [ends[name]] if name in ends else [])
+            Box(f"#{number}", workload.backend, title, detail, reads, str(data.source or ""))
         )
+        makers |= {getattr(handle, "buffer", handle): f"#{number}" for handle in data.outputs}
+    for i, name in enumerate(network.output_names):
+        boxes.append(Box(f"output {name}", "output", name, "", made(results[i : i + 1])))
     return boxes

@@ -68,6 +68,8 @@ def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPar
 def _run(command: str, options: argparse.Namespace) -> int:
     try:
         status: int = importlib.import_module(f"proa.cli._{command}").run(options)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        return 1
     except (*_BAD_INPUT, MemoryError) as error:
         is_about_file = isinstance(error, OSError) and error.filename and error.strerror
         cause = f"{error.filename}: {error.strerror}" if is_about_file else str(error)  # type: ignore[union-attr]

@@ -43,12 +43,11 @@ class ITensorHandle(ABC):
 class Buffer:
     """The memory behind a handle and its views. Without `memory`, a plan finds it a place."""
 
-    __slots__ = ("memory", "name", "nbytes")
+    __slots__ = ("memory", "nbytes")
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes
         self.memory: Tensor | None = None
-        self.name: str | None = None  # of a stage's input or output
 
 
 class HostTensorHandle(ITensorHandle):

@@ -40,18 +40,17 @@ class HostStage:
         fed = [self._define(value) for value in inputs]
         for op, backend in ops:
             self._add(op, backend)
+        results = [self._handle(value) for value in outputs]
+        self.ends = [handle.buffer for handle in fed], [handle.buffer for handle in results]
         self.native, self.arena_bytes, self.scratch_bytes = lower(
             self._steps,
             inputs=fed,
-            results=[self._handle(value) for value in outputs],
+            results=results,
             write_backs={position: self._handle(v) for position, v in write_backs.items()},
             origins=self._origins,
             threads=threads,
         )
         self.run = self.native.run
-        for value in (*outputs, *inputs):
-            if value.name and value in self._handles:
-                self._handles[value].buffer.name = value.name
 
     def _add(self, op: OpDesc, backend: Backend) -> None:
         inputs = [None if value is None else self._handle(value, backend) for value in op.inputs]

@@ -34,7 +34,7 @@ _READERS = {".onnx": "proa.onnx._network:load_network"}
 def load(
     program: Program | str | os.PathLike[str], backends: Sequence[str | Backend] = ("jit", "cpu")
 ) -> Network:
-    """Readies a program or a model's file. Each op goes to the first of `backends` that takes it."""
+    """Readies a program or a model file. An op goes to the first of `backends` that takes it."""
     if isinstance(program, str | os.PathLike):
         reader = _READERS.get(os.path.splitext(program)[1].lower(), _READERS[".onnx"])
         network: Network = pkgutil.resolve_name(reader)(program, resolve_backends(backends))

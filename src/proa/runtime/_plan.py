@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import cast
 
 from proa import _C
 from proa._C import Tensor
@@ -33,6 +34,8 @@ class Plan:
         self.workloads = tuple(w for stage in self._stages for w in stage.workloads)
         self.arena_bytes = max(stage.arena_bytes for stage in self._stages)
         self.scratch_bytes = max(stage.scratch_bytes for stage in self._stages)
+        # The memory of each input and output, by which to draw the flow between workloads.
+        self.ends = cast(HostStage, self._stages[-1]).ends
         self.run = self._stages[0].run if len(self._stages) == 1 else self._run_stages
 
     def _make_stages(
