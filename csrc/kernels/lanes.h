@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/simd.h"
+#include "kernels/transpose.h"
 
 namespace proa::kernels {
 
@@ -116,42 +117,6 @@ std::array<double, kCount> add_up(const Runs runs, const Terms terms) {
     }
   }
   return totals;
-}
-
-// Transposes a square of vectors.
-template <class V, int kSide>
-void transpose(V (&rows)[kSide]) {
-  V pairs[kSide];
-  if constexpr (kSide == 8) {
-    V quads[8];
-#pragma GCC unroll 4
-    for (int i = 0; i < 8; i += 2) {
-      pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-      pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < 8; i += 2) {
-      const V &a = pairs[i / 4 * 4 + i % 4 / 2], &b = (&a)[2];
-      quads[i] = __builtin_shufflevector(a, b, 0, 1, 8, 9, 4, 5, 12, 13);
-      quads[i + 1] = __builtin_shufflevector(a, b, 2, 3, 10, 11, 6, 7, 14, 15);
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) {
-      rows[i] = __builtin_shufflevector(quads[i], quads[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
-      rows[i + 4] = __builtin_shufflevector(quads[i], quads[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
-    }
-  } else {
-#pragma GCC unroll 2
-    for (int i = 0; i < 4; i += 2) {
-      pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 4, 2, 6);
-      pairs[i + 1] = __builtin_shufflevector(rows[i], rows[i + 1], 1, 5, 3, 7);
-    }
-#pragma GCC unroll 2
-    for (int i = 0; i < 2; ++i) {
-      rows[i] = __builtin_shufflevector(pairs[i], pairs[i + 2], 0, 1, 4, 5);
-      rows[i + 2] = __builtin_shufflevector(pairs[i], pairs[i + 2], 2, 3, 6, 7);
-    }
-  }
 }
 
 // Lays up to a vector's worth of runs side by side: lane r of the vector at `to + i * pitch` is

@@ -93,40 +93,117 @@ void for_each_bundle(const Windows& windows, const Body& body) {
   for_each_bundle_of<T, 1>(windows, body);
 }
 
-template <class Bundle, class V, class Taps>
-auto place_of_largest(const V* x, const Taps& taps) {
-  using Places = typename Bundle::Places;
+// `x[place]` is a vector of elements, one for each lane of the result.
+template <class Place, class Items, class Taps>
+auto place_of_largest(const Items& x, const Taps& taps) {
+  using V = std::decay_t<decltype(x[0])>;
+  using Places = Vector<Place, std::is_arithmetic_v<V> ? 1 : sizeof(V) / sizeof(Place)>;
   V best{};
   Places found{};
   bool is_first = true;
   taps([&](int64_t place) {
-    const Places here = Places{} + static_cast<typename Bundle::Place>(place);
+    const V item = x[place];
+    const Places here = Places{} + static_cast<Place>(place);
     if (std::exchange(is_first, false)) {
-      best = x[place];
+      best = item;
       found = here;
     } else {
-      const auto wins = beats(x[place], best);
-      best = wins ? x[place] : best;
+      const auto wins = beats(item, best);
+      best = wins ? item : best;
       found = wins ? here : found;
     }
   });
   return found;
 }
 
+template <class Items, class Taps>
+auto largest(const Items& x, const Taps& taps) {
+  std::decay_t<decltype(x[0])> best{};
+  bool is_first = true;
+  taps([&](int64_t place) {
+    const auto item = x[place];
+    best = std::exchange(is_first, false) ? item : beats(item, best) ? item : best;
+  });
+  return best;
+}
+
+// With a stride of 2, the lanes can instead hold neighbouring windows of one plane.
+struct EveryOther {
+  static constexpr int kLanes = 8;
+
+  static bool suits(const Windows& windows) {
+    return windows.has_runs(kLanes) && windows.inputs <= INT32_MAX;
+  }
+
+  Lanes<float> operator[](int64_t place) const {
+    Lanes<float> low, high;
+    load(low, plane + place);
+    load(high, plane + place + kLanes - 1);  // so that nothing is read beyond the last lane
+    return __builtin_shufflevector(low, high, 0, 2, 9, 11, 4, 6, 13, 15);
+  }
+
+  // That shuffle is cheap because it stays within each half, and leaves the middle pairs swapped.
+  template <class V>
+  static V in_order(const V& lanes) {
+    return __builtin_shufflevector(lanes, lanes, 0, 1, 4, 5, 2, 3, 6, 7);
+  }
+
+  const float* plane;
+};
+
+// Calls body(plane, scratch), with room for a place for each of a plane's windows.
+template <class Body>
+void for_each_plane(const Windows& windows, const Body& body) {
+  const int64_t grain = ceil_div(kTapsPerTask, windows.outputs * windows.most_taps);
+  parallel_for(windows.planes, grain, [&](int64_t begin, int64_t end) {
+    const Scratch places(windows.outputs * sizeof(int32_t));
+    vectorized([&] {
+      for (int64_t plane = begin; plane < end; ++plane) body(plane, places.as<int32_t>());
+    });
+  });
+}
+
+void take_largest_in_runs(const Windows& windows, const float* input, float* result) {
+  for_each_plane(windows, [&](int64_t plane, int32_t*) {
+    const float* x = input + plane * windows.inputs;
+    float* out = result + plane * windows.outputs;
+    windows.for_each(
+        EveryOther::kLanes,
+        [=](int64_t i, const auto& taps, int64_t) {
+          store(out + i, EveryOther::in_order(largest(EveryOther{x}, taps)));
+        },
+        [=](int64_t i, const auto& taps, int64_t) { out[i] = largest(x, taps); });
+  });
+}
+
+void route_in_runs(const Windows& windows, const float* grad, const float* input, float* result) {
+  constexpr Lanes<int32_t> kDistances = {0, 2, 4, 6, 8, 10, 12, 14};
+  for_each_plane(windows, [&](int64_t plane, int32_t* places) {
+    const float *x = input + plane * windows.inputs, *g = grad + plane * windows.outputs;
+    windows.for_each(
+        EveryOther::kLanes,
+        [=](int64_t i, const auto& taps, int64_t) {
+          store(places + i,
+                EveryOther::in_order(place_of_largest<int32_t>(EveryOther{x}, taps)) + kDistances);
+        },
+        [=](int64_t i, const auto& taps, int64_t) {
+          places[i] = place_of_largest<int32_t>(x, taps);
+        });
+    float* dx = result + plane * windows.inputs;
+    std::fill_n(dx, windows.inputs, 0.0f);
+    for (int64_t i = 0; i < windows.outputs; ++i) dx[places[i]] += g[i];
+  });
+}
+
 template <class T>
 void take_largest(const Windows& windows, const T* input, T* result) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (EveryOther::suits(windows)) return take_largest_in_runs(windows, input, result);
+  }
   for_each_bundle<T>(windows, [&](auto bundle) {
     const auto* x = bundle.read(input, windows.inputs);
-    bundle.write(result, windows.outputs, [&]<class V>(V* out) {
-      windows.for_each([=](int64_t position, const auto& taps, int64_t) {
-        V best{};
-        bool is_first = true;
-        taps([&](int64_t place) {
-          const V item = x[place];
-          best = std::exchange(is_first, false) ? item : beats(item, best) ? item : best;
-        });
-        out[position] = best;
-      });
+    bundle.write(result, windows.outputs, [&](auto* out) {
+      windows.for_each([=](int64_t i, const auto& taps, int64_t) { out[i] = largest(x, taps); });
     });
   });
 }
@@ -138,9 +215,10 @@ void find_largest(const Windows& windows, const Array& input, const Array& resul
     for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
       const auto* x = bundle.read(planes, windows.inputs);
       windows.for_each([&](int64_t position, const auto& taps, int64_t) {
-        bundle.for_each_lane(place_of_largest<Bundle>(x, taps), [&](int64_t plane, int64_t place) {
-          result.as<int64_t>()[plane * windows.outputs + position] = place;
-        });
+        bundle.for_each_lane(place_of_largest<typename Bundle::Place>(x, taps),
+                             [&](int64_t plane, int64_t place) {
+                               result.as<int64_t>()[plane * windows.outputs + position] = place;
+                             });
       });
     });
   };
@@ -150,14 +228,18 @@ void find_largest(const Windows& windows, const Array& input, const Array& resul
 
 template <class T>
 void route_to_largest(const Windows& windows, const T* g, const T* input, T* dx) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (EveryOther::suits(windows)) return route_in_runs(windows, g, input, dx);
+  }
   const int64_t inputs = windows.inputs, outputs = windows.outputs;
   for_each_bundle<T>(windows, [&]<class Bundle>(Bundle bundle) {
     const auto* x = bundle.read(input, inputs);
     bundle.clear(dx, inputs);
     windows.for_each([=](int64_t position, const auto& taps, int64_t) {
-      bundle.for_each_lane(place_of_largest<Bundle>(x, taps), [=](int64_t plane, int64_t place) {
-        dx[plane * inputs + place] += g[plane * outputs + position];
-      });
+      bundle.for_each_lane(place_of_largest<typename Bundle::Place>(x, taps),
+                           [=](int64_t plane, int64_t place) {
+                             dx[plane * inputs + place] += g[plane * outputs + position];
+                           });
     });
   });
 }

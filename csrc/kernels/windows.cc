@@ -38,6 +38,11 @@ Windows::Windows(const Dims& input, const Dims& output, const Dims& kernel, cons
     const int64_t padded = taps_before(size + padding[kernel.size() + axis]);
     return Span{start + skipped * step, taps, count_padding ? padded : taps};
   });
+  if (stride[stride.size() - 1] != 2) return;
+  const auto is_whole = [&](const Span& span) { return span.taps == kernel[kernel.size() - 1]; };
+  const auto first = std::find_if(spans_[2].begin(), spans_[2].end(), is_whole);
+  run_begin_ = first - spans_[2].begin();
+  run_end_ = std::find_if_not(first, spans_[2].end(), is_whole) - spans_[2].begin();
 }
 
 Windows::Windows(const Dims& input, const Dims& output, int64_t rank) {

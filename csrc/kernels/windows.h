@@ -1,6 +1,7 @@
 // Where the windows of a pooling lie in one plane, which has up to three axes.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/array.h"
@@ -25,33 +26,36 @@ class Windows {
   // the place of each element in the window, in order, and `count` is what an average divides by.
   template <class Body>
   void for_each(const Body& body) const {
-    const int64_t layer_step = steps_[0], row_step = steps_[1], step = steps_[2];
     int64_t position = 0;
     for (const Span layers : spans_[0]) {
       for (const Span rows : spans_[1]) {
-        for (const Span columns : spans_[2]) {
-          const int64_t first = layers.first + rows.first + columns.first;
-          const auto run = [&](auto depth, auto height, auto width) {
-            const auto taps = [=](const auto& visit) {
-              for (int64_t d = 0; d < depth; ++d) {
-                for (int64_t h = 0; h < height; ++h) {
-                  const int64_t start = first + d * layer_step + h * row_step;
-                  for (int64_t w = 0; w < width; ++w) visit(start + w * step);
-                }
-              }
-            };
-            body(position++, taps, layers.counted * rows.counted * columns.counted);
-          };
-          // The common squares are unrolled.
-          const int64_t side = layers.taps == 1 && rows.taps == columns.taps ? rows.taps : 0;
-          if (side == 2) {
-            run(Fixed<1>(), Fixed<2>(), Fixed<2>());
-          } else if (side == 3) {
-            run(Fixed<1>(), Fixed<3>(), Fixed<3>());
+        for (const Span columns : spans_[2]) visit(layers, rows, columns, position++, body);
+      }
+    }
+  }
+
+  // Whether most windows of a row are alike, two elements apart, and enough to fill a vector.
+  bool has_runs(int64_t lanes) const { return run_end_ - run_begin_ >= lanes; }
+
+  // Like `for_each`, but `run` stands for `lanes` such windows at once, and is shown the first. The
+  // last windows of a run may come twice.
+  template <class Run, class Single>
+  void for_each(int64_t lanes, const Run& run, const Single& single) const {
+    const int64_t count = spans_[2].size(), begin = run_begin_, end = run_end_;
+    int64_t position = 0;
+    for (const Span layers : spans_[0]) {
+      for (const Span rows : spans_[1]) {
+        for (int64_t i = 0; i < count;) {
+          if (i < begin || i >= end) {
+            visit(layers, rows, spans_[2][i], position + i, single);
+            ++i;
           } else {
-            run(layers.taps, rows.taps, columns.taps);
+            i = std::min(i, end - lanes);
+            visit(layers, rows, spans_[2][i], position + i, run);
+            i += lanes;
           }
         }
+        position += count;
       }
     }
   }
@@ -68,12 +72,35 @@ class Windows {
     int64_t first, taps, counted;
   };
 
+  template <class Body>
+  void visit(Span layers, Span rows, Span columns, int64_t position, const Body& body) const {
+    const int64_t layer_step = steps_[0], row_step = steps_[1], step = steps_[2];
+    const int64_t first = layers.first + rows.first + columns.first;
+    const auto run = [&](auto depth, auto height, auto width) {
+      const auto taps = [=](const auto& tap) {
+        for (int64_t d = 0; d < depth; ++d) {
+          for (int64_t h = 0; h < height; ++h) {
+            const int64_t start = first + d * layer_step + h * row_step;
+            for (int64_t w = 0; w < width; ++w) tap(start + w * step);
+          }
+        }
+      };
+      body(position, taps, layers.counted * rows.counted * columns.counted);
+    };
+    // The common squares are unrolled.
+    const int64_t side = layers.taps == 1 && rows.taps == columns.taps ? rows.taps : 0;
+    if (side == 2) return run(Fixed<1>(), Fixed<2>(), Fixed<2>());
+    if (side == 3) return run(Fixed<1>(), Fixed<3>(), Fixed<3>());
+    run(layers.taps, rows.taps, columns.taps);
+  }
+
   // `locate(axis, size, count, i)` gives the span of window i, in steps along that axis.
   template <class Locate>
   void lay_out(const Dims& input, const Dims& output, const Dims& dilation, const Locate& locate);
 
   std::vector<Span> spans_[3];
   int64_t steps_[3] = {};
+  int64_t run_begin_ = 0, run_end_ = 0;
 };
 
 }  // namespace proa::kernels
