@@ -145,3 +145,16 @@ def test_memory_is_linear_in_length(wrapper):
 def test_bad_shapes(shapes, options, message):
     with pytest.raises(proa.ShapeError, match=message):
         F.scaled_dot_product_attention(*map(proa.zeros, shapes), **options)
+
+
+def test_operands_with_symbols_of_their_own():
+    arrays = dict(zip("qkv", operands((3,), 4, 5), strict=True)) | {"mask": normal(3, 1, 5)}
+    program = static.Program()
+    with static.program_guard(program):
+        given = [
+            static.data(name, [None, None, x.shape[2]], proa.float64) for name, x in arrays.items()
+        ]
+        y = F.scaled_dot_product_attention(*given)
+    (found,) = static.Executor().run(program, feed=arrays, fetch_list=[y])
+    expected = torch.nn.functional.scaled_dot_product_attention(*convert(torch, [*arrays.values()]))
+    assert_close(convert(proa, found), expected)

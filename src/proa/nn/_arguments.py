@@ -67,6 +67,11 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum()
 
 
+def surely(comparison: object) -> bool:
+    """False also for a comparison of symbolic sizes that only a run can decide."""
+    return comparison is True
+
+
 def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Symbolic sizes pass: the ops check those once they are known."""
     return len(first) != len(second) or any(

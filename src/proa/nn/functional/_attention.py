@@ -8,7 +8,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions import rand
-from proa.nn._arguments import check_fraction
+from proa.nn._arguments import check_fraction, surely
 from proa.rules.dtypes import float32, float64
 
 _OP = "scaled_dot_product_attention"
@@ -63,7 +63,10 @@ def _attend(
     causal: bool,
     scale: float,
 ) -> Tensor:
-    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
+    sizes = zip(query.shape[:-2], key.shape, value.shape, strict=False)
+    if not query.ndim == key.ndim == value.ndim or not all(
+        surely(q == k) and surely(q == v) for q, k, v in sizes
+    ):
         query, key, value = _with_common_batch(query, key, value)
     if mask is not None:
         if mask.ndim < query.ndim:
@@ -83,11 +86,10 @@ def _with_common_batch(*operands: Tensor) -> list[Tensor]:
     batch = [1] * (rank - 2)
     for operand in operands:
         for d, size in enumerate(operand.shape[:-2], rank - operand.ndim):
-            if size == 1:
-                continue
-            if isinstance(size, int) and isinstance(batch[d], int) and batch[d] not in (1, size):
+            if surely(size != 1) and surely(batch[d] != 1) and surely(size != batch[d]):
                 raise ShapeError(f"{_OP}: {_shapes(*operands)} do not broadcast")
-            batch[d] = size if batch[d] == 1 else batch[d]
+            if surely(batch[d] == 1) or surely(size != 1):
+                batch[d] = size
     return [operand.expand((*batch, *operand.shape[-2:])) for operand in operands]
 
 
@@ -110,7 +112,7 @@ def _grouped(
     groups = math.lcm(key.shape[-3], value.shape[-3])
     split = (groups, heads // groups)
     if mask is not None and mask.ndim >= 3:
-        mask = mask.unsqueeze(-3) if mask.shape[-3] == 1 else mask.unflatten(-3, split)
+        mask = mask.unsqueeze(-3) if surely(mask.shape[-3] == 1) else mask.unflatten(-3, split)
     key, value = (_one_for_each_group(x, groups) for x in (key, value))
     grouped = _attend(query.unflatten(-3, split), key, value, mask, dropout_p, causal, scale)
     return grouped.flatten(-4, -3)

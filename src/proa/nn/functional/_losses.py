@@ -5,7 +5,7 @@ from __future__ import annotations
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
-from proa.nn._arguments import check_fraction, reduced, reduction_of, shapes_differ
+from proa.nn._arguments import check_fraction, reduced, reduction_of, shapes_differ, surely
 from proa.rules.dtypes import compute_dtype, int64, uint8
 
 
@@ -71,7 +71,7 @@ def _class_dim(scores: Tensor) -> int:
 
 def _has_many_classes(scores: Tensor) -> bool:
     """Too many to be worth storing every logarithm, or for compiled row tiles to pick from."""
-    return scores.ndim <= 2 and bool(scores.shape[-1] > 128)
+    return scores.ndim <= 2 and surely(scores.shape[-1] > 128)
 
 
 def _check_scores(op: str, scores: Tensor, weight: Tensor | None) -> None:

@@ -10,7 +10,7 @@ from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa.autograd import no_grad
 from proa.functions import full
-from proa.nn._arguments import shapes_differ
+from proa.nn._arguments import surely
 from proa.rules.dtypes import compute_dtype, float64, int64
 
 
@@ -55,7 +55,7 @@ def instance_norm(
     _check_channels(op, input, running_mean, running_var, weight, bias, eps)
     if not use_input_stats:
         return _with_given_statistics(op, input, running_mean, running_var, weight, bias, eps)
-    if math.prod(input.shape[2:]) == 1:
+    if surely(math.prod(input.shape[2:]) == 1):
         raise ValueError(
             f"{op}: training needs more than 1 value per channel of an example, "
             f"but input has shape {tuple(input.shape)}"
@@ -119,7 +119,7 @@ def _check_channels(
     for name, tensor in zip(names, (running_mean, running_var, weight, bias), strict=True):
         if tensor is None:
             continue
-        if tensor.shape != (shape[1],) and shapes_differ(tensor.shape, (shape[1],)):
+        if tensor.ndim != 1 or surely(tensor.shape[0] != shape[1]):
             raise ShapeError(
                 f"{op}: {name} has shape {tuple(tensor.shape)}, "
                 f"but input {tuple(shape)} has {shape[1]} channels"
@@ -140,7 +140,7 @@ def _follow(running: Tensor, current: Tensor, momentum: float | Tensor, input: T
     moved = running * (1 - momentum) + current * momentum
     count = math.prod(input.shape)
     # An empty batch has no statistics.
-    if not isinstance(count, int) or count == 0:
+    if not surely(count > 0):
         moved = ops.where(full((), count, dtype=int64) > 0, moved, running)
     running.copy_(moved)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
-from proa.nn._arguments import IntPerAxis, per_axis, shapes_differ
+from proa.nn._arguments import IntPerAxis, per_axis, shapes_differ, surely
 
 OutputSize = int | Sequence[int | None] | None  # None keeps an axis as it is
 
@@ -82,7 +82,7 @@ def lp_pool(
 
 def adaptive_avg_pool(rank: int, input: Tensor, output_size: OutputSize) -> Tensor:
     sizes = _output_size(f"adaptive_avg_pool{rank}d", rank, input, output_size)
-    if sizes == (1,) * rank and 0 not in input.shape[-rank:]:
+    if all(surely(size == 1) for size in sizes) and not surely(math.prod(input.shape[-rank:]) == 0):
         return ops.mean(input, tuple(range(-rank, 0)), True)
     return ops.adaptive_avg_pool(input, sizes)
 
@@ -119,7 +119,8 @@ def max_unpool(
             )
         usual, sizes = sizes, tuple(output_size)[-rank:]
         if any(
-            a - b >= step or b - a >= step for a, b, step in zip(usual, sizes, steps, strict=True)
+            surely(a - b >= step) or surely(b - a >= step)
+            for a, b, step in zip(usual, sizes, steps, strict=True)
         ):
             raise ValueError(
                 f"{op}: output_size {sizes} must be within a stride {steps} of {usual}"
