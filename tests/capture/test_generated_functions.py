@@ -1,6 +1,8 @@
 """Seeded random functions do the same in every mode: values, gradients and side effects."""
 
 import argparse
+import functools
+import io
 import linecache
 import random
 import warnings
@@ -120,11 +122,23 @@ def lazily(function):
     return run
 
 
+def saved_and_loaded(function):
+    @functools.cache
+    def loaded(rate, on):
+        file, state = io.BytesIO(), argparse.Namespace(rate=rate, on=on)
+        spec = proa.jit.InputSpec([4], proa.float64)
+        proa.jit.save(lambda x, y: function(x, y, state), file, [spec, spec])
+        return proa.jit.load(io.BytesIO(file.getvalue()), backends=("cpu",))
+
+    return lambda x, y, state: loaded(state.rate, state.on)(x, y)
+
+
 # For each mode: how to make its version of a function, and whether that may have Python effects.
 MODES = {
     "whole": (lambda f: proa.compile(f, backends=("cpu",), fullgraph=True), False),
     "with effects": (lambda f: proa.compile(f, backends=("cpu",)), True),
     "lazy": (lazily, True),
+    "saved and loaded": (saved_and_loaded, False),
 }
 
 

@@ -6,7 +6,6 @@ import pytest
 
 import proa
 from proa import jit, nn
-from proa.jit._export import capture_program
 
 
 class Gate(nn.Module):
@@ -87,14 +86,3 @@ def test_a_traced_module_trains():
     traced = jit.trace(model, (proa.ones(3, 2),))
     traced(proa.ones(3, 2)).sum().backward()
     assert model.bias.grad.item() == 3 and len(traced.programs) == 1
-
-
-def test_a_program_for_declared_inputs():
-    model = Gate()
-    exported = capture_program(model, [jit.InputSpec([None], proa.float32)])
-    assert sorted(value.name for value in exported.state) == ["calls", "scale"]
-    network = proa.runtime.load(exported.program, ("cpu",))
-    for size, expected in ((1, -1), (4, 3)):
-        outputs = list(network.run({"x": proa.ones(size)}).values())
-        assert exported.structure.filled(outputs)["y"].tolist() == [expected] * size
-    assert model.calls.item() == 2

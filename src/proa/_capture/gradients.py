@@ -93,6 +93,13 @@ def differentiate(
     return found
 
 
+def check_outside_histories(state: State, outputs: list[Value], targets: list[Value]) -> None:
+    """For a gradient that comes ready made, as part of another program."""
+    if asked := [x for x in state.real_tensors() if x.origin in targets]:
+        computed = _computed_inputs(state, outputs)
+        _require_unrelated(state, computed.values(), asked, state.builder.source)
+
+
 def check_later_backward(state: State, results: Sequence[Value]) -> None:
     """For results that will be differentiated from outside, by a program of their own."""
     if results:

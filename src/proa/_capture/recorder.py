@@ -22,6 +22,8 @@ from proa.autograd._recorder import Recorder
 from proa.ir import OPS, OpInfo, Program, Size, SourceLine, Value, literal, ops, replay
 from proa.ir import descriptors as described
 from proa.rules.dtypes import float64, int64
+from proa.transforms import resized
+from proa.transforms._reverse import inner_gradients
 
 T = TypeVar("T")
 
@@ -59,12 +61,19 @@ class ProgramRecorder:
             return self.state.new_tensor(results)
 
     def record_program(self, program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """Appends a program without write-backs. Its fresh symbols must be new to this one."""
+        """Appends a program without write-backs, fitted to the inputs' sizes."""
         state = self.state
-        with state.operation("program"):
-            values = dict(zip(program.inputs, map(self._operand, inputs), strict=True))
+        with state.operation("program"), state.unwatched():
+            # A `grad` op in there must not follow a history that eager mode would not have.
+            operands = [x if x.requires_grad else _cut(x) for x in map(self._operand, inputs)]
+            program = resized(program, [value.shape for value in operands])
+            values = dict(zip(program.inputs, operands, strict=True))
             values.update((x, state.constant(tensor)) for x, tensor in program.constants.items())
-            return list(map(state.new_tensor, replay(state.builder, program, values)))
+            start = len(state.builder.block.ops)
+            outputs = replay(state.builder, program, values)
+            for differentiated, targets in inner_gradients(state.builder.block.ops[start:]):
+                gradients.check_outside_histories(state, differentiated, targets)
+            return list(map(state.new_tensor, outputs))
 
     def _make(self, info: OpInfo, arguments: list[Any]) -> Any:
         state = self.state
@@ -307,6 +316,10 @@ def _full_precision(arguments: list[Any]) -> list[Any]:
     return [
         ops.cast(x, float64) if isinstance(x, Value) and x.number is None else x for x in arguments
     ]
+
+
+def _cut(value: Value) -> Value:
+    return ops.detach(value) if value.dtype.is_floating_point and not value.weak else value
 
 
 def _detached(alias: Alias) -> Alias:

@@ -164,6 +164,23 @@ def evaluate(size: Size, values: Mapping[str, int]) -> int:
     return sum(factor * math.prod(map(value_of, term)) for term, factor in size._terms.items())
 
 
+def expression_of(size: SymbolicSize) -> tuple[str, tuple[Size, ...]]:
+    """The key in `SIZE_FUNCTIONS`, and the operands, that give a size which is no lone symbol."""
+    terms = _sorted_terms(size)
+    if len(terms) > 1:
+        return "sum", tuple([_collect([term]) for term in terms])
+    ((monomial, factor),) = terms
+    if factor != 1 or len(monomial) > 1:
+        atoms = [SymbolicSize({(atom,): 1}) for atom in monomial]
+        return "product", (*atoms, factor) if factor != 1 else tuple(atoms)
+    name = next(name for name, known in SIZE_FUNCTIONS.items() if known is monomial[0].function)
+    return name, monomial[0].operands
+
+
+def term_count(size: Size) -> int:
+    return len(_terms(size))
+
+
 def is_concrete(shape: Shape) -> bool:
     return SymbolicSize not in map(type, shape)
 
@@ -212,13 +229,23 @@ def _broadcast_all(*sizes: Size) -> Size:
 
 
 def _positive_part(size: Size) -> Size:
-    low, high = _bounds(size)
+    low, high = _bounds_by_cases(size)
     if low >= 0 or high <= 0:
         return size if low >= 0 else 0
     assert isinstance(size, SymbolicSize)
     if _sorted_terms(size)[0][1] < 0:
         return size + _positive_part(-size)
     return SymbolicSize({(_Atom(f"max({size}, 0)", _positive_part, (size,), (0, high)),): 1})
+
+
+# Saved programs hold these names.
+SIZE_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "sum": lambda *sizes: sum(sizes),
+    "product": lambda *sizes: math.prod(sizes),
+    "floor_divide": operator.floordiv,
+    "positive_part": _positive_part,
+    "broadcast": _broadcast_all,
+}
 
 
 def _divide(dividend: Size, divisor: Size) -> Size:
@@ -265,4 +292,17 @@ def _bounds(size: Size) -> _Bounds:
         for atom in monomial:
             ends = [end * bound if end and bound else 0 for end in ends for bound in atom.bounds]
         low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def _bounds_by_cases(size: Size) -> _Bounds:
+    """Tries each `max(x, 0)` as 0 and as x. Without that, clamping a size again makes it grow."""
+    low, high = _bounds(size)
+    for monomial, factor in _terms(size).items():
+        if len(monomial) == 1 and monomial[0].function is _positive_part:
+            (inner,), rest = monomial[0].operands, size - SymbolicSize({monomial: factor})
+            # The size in each case, and what is then known not to be negative.
+            cases = [(rest, -inner), (rest + factor * inner, inner)]
+            low = max(low, min(max(_bounds(x)[0], _bounds(x - gap)[0]) for x, gap in cases))
+            high = min(high, max(min(_bounds(x)[1], _bounds(x + gap)[1]) for x, gap in cases))
     return low, high

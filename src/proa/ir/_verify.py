@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from proa.ir._control import CONTROL_FLOW, STACK_OPS, is_stack, stack_dtype
+from proa.ir._descriptor import BaseDescriptor
 from proa.ir._op_info import OPS
 from proa.ir._program import Block, OpDesc, Program, TensorType, Value
 from proa.ir._sizes import fresh_symbol, may_equal
@@ -156,14 +157,18 @@ def _inferred_types(op: OpDesc) -> Sequence[TensorType]:
         _, types = info.infer(*info.bind(op.inputs, op.descriptor))
     except (ValueError, TypeError, IndexError) as error:
         raise VerificationError(str(error)) from None
-    if any(value.dtype.is_floating_point and not value.weak for value in op.operands):
+    if not takes_default_dtype(op.operands, op.descriptor):
         return types
-    # Here a float result may have come from a default dtype that has changed since.
     return [
         TensorType(shape, output.dtype)
-        if dtype.is_floating_point
-        and output.dtype.is_floating_point
-        and "dtype" not in op.descriptor.fields
+        if dtype.is_floating_point and output.dtype.is_floating_point
         else TensorType(shape, dtype)
         for (shape, dtype), output in zip(types, op.outputs, strict=False)
     ]
+
+
+def takes_default_dtype(operands: Iterable[Value], descriptor: BaseDescriptor) -> bool:
+    """Whether a float result may have come from a default dtype, which can have changed since."""
+    return "dtype" not in descriptor.fields and not any(
+        value.dtype.is_floating_point and not value.weak for value in operands
+    )

@@ -16,6 +16,7 @@ from proa._capture.source import CaptureError
 from proa._frames import warn
 from proa.ir import Program
 from proa.jit._capture import Args, Attempt, Capture, Kwargs, definition_of, detour
+from proa.jit._export import outline
 from proa.jit._markers import Wrapper, exported_methods
 from proa.jit._session import Lessons, Mode, NeedsPython, blame
 from proa.lazy._scope import run_lazily
@@ -43,6 +44,7 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
         self._detours: list[_C.Shortcut] = []
         self._recompiles: list[str] = []
         self._lessons = Lessons()
+        self._seen: list[Any] = []  # the arguments of each capture, for `save`
         self._has_warned = False
         self._lock = threading.RLock()
 
@@ -100,6 +102,7 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
             finally:
                 attempt.close()
             self._captures.append(capture)
+            self._seen.append(outline((args, kwargs)))
             self._recompiles += [reason] if reason else []
             self._publish()
             return attempt, capture

@@ -28,7 +28,10 @@ _MAX_PLANS = 32
 _MAX_STAGE_PLANS = 512  # a loop that grows a tensor meets many shapes in a single run
 
 # By suffix, what makes a Network from a path and backends. These live in the layers above.
-_READERS = {".onnx": "proa.onnx._network:load_network"}
+_READERS = {
+    ".onnx": "proa.onnx._network:load_network",
+    ".proa": "proa.jit._saved.loading:load_network",
+}
 
 
 def load(

@@ -30,31 +30,35 @@ def decode(stream: IO[bytes], size: int, place: Placer) -> Any:
     reader = Reader(stream, size)
     is_plain = _schema.KIND_KEY not in reader.metadata
     if not is_plain:
-        _check_format(reader.metadata)
+        check_format(reader.metadata, _schema.CHECKPOINT)
     entries = reader.tensors()
     for block in entries.values():
         place(block, "cpu")
-    if is_plain:
-        return entries
+    return entries if is_plain else contents_of(reader.metadata, entries)
+
+
+def contents_of(metadata: dict[str, Any], entries: dict[str, Tensor]) -> Any:
     with parsing("its table of contents"):
-        contents = json.loads(reader.metadata[_schema.CONTENTS_KEY])
+        contents = json.loads(metadata[_schema.CONTENTS_KEY])
         decoder = _Decoder(entries)
         for node in contents["nodes"]:
             decoder.add(node)
         return decoder.value(contents["root"])
 
 
-def _check_format(metadata: dict[str, Any]) -> None:
-    if (kind := metadata[_schema.KIND_KEY]) != _schema.KIND:
-        raise ForeignFileError(f"the file is not a checkpoint: it is a Proa {kind!r:.40}")
+def check_format(metadata: dict[str, Any], wanted: str) -> None:
+    if (kind := metadata[_schema.KIND_KEY]) != wanted:
+        loader = _schema.LOADERS.get(str(kind))
+        hint = f"; use {loader}" if loader else ""
+        raise ForeignFileError(f"the file is not a {wanted}: it is a Proa {kind!r:.40}{hint}")
     with parsing("its format version"):
         version = int(metadata[_schema.VERSION_KEY])
     if version < 1:
         raise damaged(f"there is no format version {version}")
-    if version > _schema.VERSION:
+    if version > _schema.VERSIONS[wanted]:
         raise NewerFormatError(
             f"the file has format version {version}, and this release reads up to "
-            f"{_schema.VERSION}; upgrade Proa"
+            f"{_schema.VERSIONS[wanted]}; upgrade Proa"
         )
 
 

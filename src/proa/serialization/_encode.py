@@ -33,14 +33,14 @@ _DTYPES = {np.dtype(dtype.name): dtype for dtype in dtypes.ALL if dtype is not d
 _FACTORY_NAMES = {factory: name for name, factory in _schema.FACTORIES.items()}
 
 
-def encode(value: object) -> Container:
+def encode(value: object, kind: str = _schema.CHECKPOINT, **metadata: str) -> Container:
     encoder = _Encoder()
     root = encoder.reference(value, ())
     encoder.place_tensors()
     contents = json.dumps({"nodes": encoder.nodes, "root": root}, separators=(",", ":"))
-    metadata = {
-        _schema.KIND_KEY: _schema.KIND,
-        _schema.VERSION_KEY: str(_schema.VERSION),
+    metadata |= {
+        _schema.KIND_KEY: kind,
+        _schema.VERSION_KEY: str(_schema.VERSIONS[kind]),
         _schema.CONTENTS_KEY: contents,
     }
     return Container(encoder.entries, metadata)

@@ -8,12 +8,12 @@ from proa._C import Tensor
 from proa._size import Size
 from proa.nn import Parameter
 
-VERSION = 1
-
 KIND_KEY = "proa.kind"
 VERSION_KEY = "proa.version"
 CONTENTS_KEY = "proa.contents"
-KIND = "checkpoint"
+CHECKPOINT, PROGRAM = "checkpoint", "program"
+VERSIONS = {CHECKPOINT: 1, PROGRAM: 1}
+LOADERS = {CHECKPOINT: "proa.load", PROGRAM: "proa.jit.load"}
 
 TENSORS: dict[str, type[Tensor]] = {"tensor": Tensor, "parameter": Parameter}
 SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "size": Size}

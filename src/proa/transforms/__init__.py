@@ -8,6 +8,7 @@ from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
 from proa.transforms._products import vjp_program
 from proa.transforms._rehearsal import Rehearsal
+from proa.transforms._resize import resized
 from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
 from proa.transforms._specialize import check_sizes, specialize
@@ -18,6 +19,7 @@ __all__ = [
     "check_sizes",
     "decompose",
     "expand_gradients",
+    "resized",
     "simplify",
     "specialize",
     "vjp_program",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from proa import ir
@@ -29,6 +29,18 @@ class GradInputs(NamedTuple):
     def emit(self) -> tuple[Value, ...]:
         inputs = (*self.values, *self.cotangents, *self.targets)
         return ir.emit(inputs, ir.GradDescriptor(len(self.values)), [t.type for t in self.targets])
+
+
+def inner_gradients(listed: Iterable[OpDesc]) -> Iterator[tuple[list[Value], list[Value]]]:
+    """The values and targets of each `grad`. Of one in a block, the operands that may be those."""
+    for op in listed:
+        if op.type == "grad":
+            values, _, targets = GradInputs.of(op)
+            yield values, targets
+        for block in op.blocks:
+            outer = dict(zip(block.inputs[::-1], op.operands[::-1], strict=False))
+            for _, targets in inner_gradients(block.ops):
+                yield op.operands, [outer[target] for target in targets if target in outer]
 
 
 def reverse_gradients(builder: ir.Builder, tape: Tape, inputs: GradInputs) -> list[Value]:

@@ -1,0 +1,1 @@
+"""`jit.save` and `jit.load`: a program and its weights in one file. See docs/files.md."""
