@@ -68,8 +68,8 @@ MAPPABLE = [op for op, row in ROWS.items() if specs_in(row.samples[0]) and OPS[o
 
 
 @pytest.mark.parametrize("op", MAPPABLE)
-def test_vmap_equals_a_loop(op):
-    for sample in samples_of(ROWS[op]):
+def test_vmap_equals_a_loop(op, full):
+    for sample in ROWS[op].samples[:1] if ROWS[op].costly and not full else samples_of(ROWS[op]):
         case = Case(ROWS[op], sample)
         for flags in subsets(len(case.tensors)):
             check(case, flags)

@@ -26,12 +26,18 @@ NUMBERS = (True, 3, 1.5)
 
 def for_ops(condition=lambda row: True):
     names = [name for name, row in ROWS.items() if condition(row)]
-    return pytest.mark.parametrize("op, mode", list(itertools.product(names, MODES)))
+    pairs = [
+        pytest.param(op, mode, marks=[pytest.mark.slow] * (ROWS[op].costly and mode != "eager"))
+        for op, mode in itertools.product(names, MODES)
+    ]
+    return pytest.mark.parametrize("op, mode", pairs)
 
 
 def each(cases, mode, full, quick=None):
     """All the cases, or in a quick run a seeded few where a mode is slow."""
     limit = 1 if mode == "jit" else None if mode in ("eager", "cpu") else quick
+    if not full and cases and cases[0].row.costly:
+        return cases[:1]
     if full or limit is None or len(cases) <= limit:
         return cases
     return random.Random(cases[0].label + mode).sample(cases, limit)

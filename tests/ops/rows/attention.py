@@ -1,5 +1,7 @@
 """Attention, against its definition: PyTorch's own has no second derivative."""
 
+from dataclasses import replace
+
 import torch
 
 from proa import DTypeError, ShapeError
@@ -96,3 +98,4 @@ ROWS = [
         differences=False,  # `shift` has no gradient
     ),
 ]
+ROWS = [replace(row, costly=True) for row in ROWS]

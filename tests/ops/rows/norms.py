@@ -1,5 +1,7 @@
 """The norms. Their references are spelled out, since PyTorch's own third derivatives are wrong."""
 
+from dataclasses import replace
+
 import torch
 
 from proa import DTypeError, ShapeError
@@ -178,3 +180,4 @@ ROWS = [
         [(T(2, 3, 19), T(3, 1), T(3, 1), T(3, 1)), (T(4, 3), T(3), T(3), 0)],
     ),
 ]
+ROWS = [replace(row, costly=row.op not in ("layer_norm", "rescale")) for row in ROWS]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import torch
 
@@ -166,3 +167,4 @@ ROWS = [
         bad=[Bad((T(2), (2, 2)), ShapeError, "has fewer axes")],
     ),
 ]
+ROWS = [replace(row, costly=True) for row in ROWS]
