@@ -8,6 +8,7 @@ namespace proa::kernels {
 namespace {
 
 constexpr int64_t kLongRun = 32;
+constexpr int64_t kFetchedRun = 128;  // a channel of shorter runs is likely to be cached already
 constexpr int64_t kPanelColumns = 128;
 
 // The numbers that a channel's elements share. A term reads them as `own(kCenter)`.
@@ -25,18 +26,32 @@ class Channel {
 
   template <size_t kCount, class Terms>
   void add_up(const Terms terms, std::array<double, kCount>* sums) const {
-    *sums = kernels::add_up<T, kCount>(runs_, [=, own = own()](auto at) { return terms(at, own); });
+    *sums = kernels::add_up<T, kCount>(
+        runs_, [=, own = own(), step = lead()](auto at) { return terms(ahead(at, step), own); });
   }
 
   template <class Term>
   void fill(T* out, const Term term) const {
     for (int64_t run = 0, start = 0; run < runs_.count; ++run, start += runs_.step) {
-      fill_with(out + start, runs_.size,
-                [=, own = own()](auto at) { return term(at + start, own); });
+      fill_with(out + start, runs_.size, [=, own = own(), step = lead()](auto at) {
+        __builtin_prefetch(out + start + at.index + step, 1);
+        return term(ahead(at + start, step), own);
+      });
     }
   }
 
  private:
+  // Also fetches the same place in the next run: a run ends before the processor would learn to.
+  template <class V>
+  static auto ahead(At<V> at, int64_t step) {
+    return [=](const T* array) {
+      __builtin_prefetch(array + at.index + step);
+      return at(array);
+    };
+  }
+
+  int64_t lead() const { return runs_.size < kFetchedRun ? 0 : runs_.step; }
+
   auto own() const {
     return [numbers = numbers_](Slot slot) { return numbers[slot]; };
   }
