@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from proa import _C_ops as ops
 from proa._C import Tensor
@@ -125,8 +125,9 @@ def are_constant(node: Node, *positions: int) -> bool:
 
 def kept(node: Node, positions: Sequence[int], make: Callable[[], T]) -> T:
     """Makes something of the constants at `positions` once, however often the node is converted."""
-    sources = [node.item(position) for position in positions]
-    store: dict[str, Any] = node._node.meta
+    # In a function, one node stands for many: each call has its own inputs and attributes.
+    sources = [node._attributes, *map(node.item, positions)]
+    store = node._node.meta
     if "kept" not in store or store["kept"][0] != sources:
         store["kept"] = (sources, make())
     made: T = store["kept"][1]

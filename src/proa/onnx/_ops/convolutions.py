@@ -35,7 +35,9 @@ def conv_transpose(node: Node) -> Tensor:
     if wanted := node.attr("output_shape"):
         if len(wanted) not in (rank, rank + 2):
             raise ValueError(f"output_shape must be {rank} sizes, but is {tuple(wanted)}")
-        totals = [image[i] * window.stride[i] + overhangs[i] - wanted[i - rank] for i in range(rank)]
+        totals = [
+            image[i] * window.stride[i] + overhangs[i] - wanted[i - rank] for i in range(rank)
+        ]
         # A result that is to be larger than its natural size grows at the far side.
         window = window.with_totals([max(total, 0) for total in totals], mode == "SAME_UPPER")
         extra = tuple(extra[i] - min(totals[i], 0) for i in range(rank))

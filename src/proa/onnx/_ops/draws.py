@@ -41,13 +41,13 @@ def _shape(node: Node) -> tuple[int, ...]:
 @converter("RandomUniform", "RandomUniformLike")
 def random_uniform(node: Node) -> Tensor:
     draws = rand(_shape(node), generator=_generator(node), dtype=_dtype(node))
-    return draws * (node.attr("high") - node.attr("low")) + node.attr("low")
+    return ops.add(draws * (node.attr("high") - node.attr("low")), node.attr("low"))
 
 
 @converter("RandomNormal", "RandomNormalLike")
 def random_normal(node: Node) -> Tensor:
     draws = randn(_shape(node), generator=_generator(node), dtype=_dtype(node))
-    return draws * node.attr("scale") + node.attr("mean")
+    return ops.add(draws * node.attr("scale"), node.attr("mean"))
 
 
 @converter("Bernoulli")

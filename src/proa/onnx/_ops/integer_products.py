@@ -1,6 +1,6 @@
 """Products and convolutions of 8-bit integers, summed exactly by the floating-point kernels.
 
-float32 holds every integer up to 2 ** 24, so a sum is exact, in any order, if no part of it can pass
+float32 holds every integer up to 2 ** 24, so a sum is exact, in any order, if no part of it passes
 that. A constant weight is cut along the summed axis into pieces that keep to the bound. float64
 takes what cannot be cut so.
 """
@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from proa.functions._arguments import cast_to, surely_differ
 from proa.nn.functional._convolution import convolve
 from proa.onnx._node import Node, converter
 from proa.onnx._ops._layers import along, are_constant, kept, sliding_window
-from proa.onnx._ops.quantization import saturated
+from proa.onnx._ops.quantization import Elements, saturated
 from proa.onnx._values import Array, Known
 from proa.rules.dtypes import DType, float32, float64, int8, int32, uint8
 
@@ -37,14 +37,13 @@ class _Codes(NamedTuple):
     axis: int | None = None
 
 
-def _lined_up(numbers: Any, axis: int | None, rank: int) -> Any:
+def _lined_up(numbers: Elements, axis: int | None, rank: int) -> Elements:
     """Shapes a scale or a zero point to broadcast. `axis` counts from the end if it is negative."""
     if tuple(numbers.shape) in ((), (1,)):
         return numbers.reshape(())
     if axis is None:
         raise ValueError(f"a scale or zero point must be one number, not {tuple(numbers.shape)}")
-    trailing = [1] * (rank - 1 - axis % rank)
-    return numbers.reshape((*numbers.shape, *trailing)) if numbers.ndim == 1 else numbers
+    return numbers if numbers.ndim > 1 else numbers.reshape([-1] + [1] * (rank - 1 - axis % rank))
 
 
 def _centred(node: Node, codes: _Codes, dtype: DType) -> Tensor:
@@ -135,11 +134,11 @@ def _convolution(node: Node, x: _Codes, weight: _Codes) -> Tensor:
             x = x.unflatten(1, (groups, shape[1]))[:, :, part].flatten(1, 2)
         if not may_round or x.ndim == 5:
             return convolve(False, x, weight, None, stride, padding, dilation, groups)
-        (top, left, bottom, right), x, weight = padding, x.unsqueeze(3), weight.unsqueeze(3)
+        # As a volume whose middle axis has one pixel and one tap.
         steps, gaps = ((down, 1, across) for down, across in (stride, dilation))
-        return ops.conv3d(x, weight, None, steps, (top, 0, left, bottom, 0, right), gaps, groups)[
-            :, :, :, 0
-        ]
+        sides = (padding[0], 0, *padding[1:3], 0, padding[3])
+        y = ops.conv3d(x.unsqueeze(3), weight.unsqueeze(3), None, steps, sides, gaps, groups)
+        return y.squeeze(3)
 
     summed = tuple(range(1, len(shape)))
     return _exact(node, x, weight, summed, product, not (may_round and len(shape) == 5))
@@ -153,8 +152,7 @@ def _requantized(node: Node, total: Tensor, scale: Tensor, position: int) -> Ten
 
 
 def _number(node: Node, position: int, axis: int | None = None, rank: int = 2) -> Tensor:
-    lined_up: Tensor = _lined_up(cast_to(node.tensor(position), float32), axis, rank)
-    return lined_up
+    return _lined_up(cast_to(node.tensor(position), float32), axis, rank)
 
 
 @converter("MatMulInteger")

@@ -24,8 +24,10 @@ def batch_normalization(node: Node) -> tuple[Tensor, ...]:
         x = x.reshape(shape[0], math.prod(shape[1:]))
         weight, bias, mean, variance = (v.flatten() for v in (weight, bias, mean, variance))
     is_training = bool(node.attr("training_mode", node.wants(1)))
-    running = (None, None) if is_training else (mean, variance)
-    y = F.batch_norm(x, *running, weight, bias, is_training, eps=eps)
+    if is_training:
+        y = F.batch_norm(x, None, None, weight, bias, True, eps=eps)
+    else:
+        y = F.batch_norm(x, mean, variance, weight, bias, eps=eps)
     y = y if y.ndim == len(shape) else y.reshape(shape)
     if not is_training or node.output_count == 1:
         return (y,)

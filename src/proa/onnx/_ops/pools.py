@@ -40,7 +40,14 @@ def average_pool(node: Node) -> Tensor:
 
 def averaged(node: Node, x: Tensor) -> Tensor:
     ceil_mode, counts_padding = bool(node.attr("ceil_mode")), bool(node.attr("count_include_pad"))
-    return ops.avg_pool(x, *sliding_window(node), ceil_mode, counts_padding)
+    window = sliding_window(node)
+    if ceil_mode and counts_padding and max(window.dilation) > 1:
+        # ONNX's tests count what overhangs the padding, and ONNX Runtime does not. Without a
+        # dilation PyTorch settles it: that is where such models come from, and it does not either.
+        node.unsupported(
+            "ceil_mode with count_include_pad and dilations, whose divisor is disputed,"
+        )
+    return ops.avg_pool(x, *window, ceil_mode, counts_padding)
 
 
 @converter("LpPool", "GlobalLpPool")

@@ -57,7 +57,9 @@ def softmax(node: Node) -> Tensor:
     return _written(node, ops.softmax(rows, axis).reshape(x.shape), 3)
 
 
-@converter("com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool", fixed=(1, 3))
+@converter(
+    "com.microsoft.QLinearAveragePool", "com.microsoft.QLinearGlobalAveragePool", fixed=(1, 3)
+)
 def average_pool(node: Node) -> Tensor:
     if node.attr("channels_last"):
         node.unsupported("channels_last")
@@ -75,4 +77,6 @@ def concat(node: Node) -> Tensor:
 
 @converter("com.microsoft.QLinearWhere", fixed=(2, 5, 7))
 def where(node: Node) -> Tensor:
-    return _written(node, ops.where(node.tensor(0), _read(node, 1), _read(node, 4)), 7, node.dtype(1))
+    return _written(
+        node, ops.where(node.tensor(0), _read(node, 1), _read(node, 4)), 7, node.dtype(1)
+    )

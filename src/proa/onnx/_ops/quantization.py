@@ -21,7 +21,9 @@ Elements = TypeVar("Elements", Tensor, Array)
 def saturated(steps: Tensor, zero_point: Tensor | float, dtype: DType) -> Tensor:
     """Rounds a number of steps from the zero point, halves to even, to the nearest code."""
     zero_point = cast_to(zero_point, steps.dtype) if isinstance(zero_point, Tensor) else zero_point
-    return ops.cast((ops.round(steps) + zero_point).clamp(iinfo(dtype).min, iinfo(dtype).max), dtype)
+    return ops.cast(
+        (ops.round(steps) + zero_point).clamp(iinfo(dtype).min, iinfo(dtype).max), dtype
+    )
 
 
 @converter("QuantizeLinear", "com.microsoft.QuantizeLinear", fixed=(1,))
@@ -54,23 +56,27 @@ def dequantize_linear(node: Node) -> Tensor | Known:
 
 def _dequantized(node: Node, codes: Elements, scale: Elements, *zero_point: Elements) -> Elements:
     steps = codes - _spread(node, zero_point[0]) if zero_point else codes
-    return steps * _spread(node, scale)
+    result: Elements = steps * _spread(node, scale)
+    return result
 
 
 def _spread(node: Node, numbers: Elements) -> Elements:
     """A scale or a zero point for the whole input, each index of an axis, or each block of it."""
-    shape, own, block = node.shape(0), tuple(numbers.shape), node.attr("block_size", 0)
+    shape: tuple[int, ...] = node.shape(0)
+    own, block = tuple(numbers.shape), node.attr("block_size", 0)
     if own in ((), (1,)):
         return numbers.reshape(())
-    axis = wrap_dim(node.attr("axis", 1), len(shape)) if len(shape) > 1 else 0
+    axis: int = wrap_dim(node.attr("axis", 1), len(shape)) if len(shape) > 1 else 0
     wanted = replaced(shape, axis, (shape[axis] + block - 1) // block) if block else (shape[axis],)
     if block < 0 or surely_differ(own, wanted):
         how = f"in blocks of {block} along" if block else "along"
         raise ValueError(f"{how} axis {axis} of {shape}, scale and zero point need shape {wanted}")
     if not block:
-        return numbers.reshape((*own, *[1] * (len(shape) - 1 - axis)))
+        return numbers.reshape([-1, *[1] * (len(shape) - 1 - axis)])
     places: Any = (ops.iota if isinstance(numbers, Tensor) else np.arange)(shape[axis]) // block
-    return numbers[(*[slice(None)] * axis, places)]
+    index: Any = (*[slice(None)] * axis, places)
+    repeated: Elements = numbers[index]
+    return repeated
 
 
 @converter("DynamicQuantizeLinear")

@@ -60,7 +60,7 @@ def recurrent(node: Node) -> tuple[Tensor, ...]:
     count, is_batch_first = 2 if direction == "bidirectional" else 1, node.attr("layout")
     _check_shapes(node, count)
     x = node.tensor(0).transpose(0, 1) if is_batch_first else node.tensor(0)
-    lengths = cast_to(node.tensor(_LENGTHS), int64) if node.has(_LENGTHS) else None
+    lengths = _lengths(node, x.shape[0]) if node.has(_LENGTHS) else None
     runs = []
     passes = zip(_parameters(node, count), _activations(node, count), strict=True)
     for i, ((input_weight, weight, input_bias, bias), activations) in enumerate(passes):
@@ -90,6 +90,12 @@ def _check_shapes(node: Node, count: int) -> None:
     }
     for position, (name, shape) in enumerate(shapes.items(), 1):
         check_shape(node, position, name, shape)
+
+
+def _lengths(node: Node, steps: int) -> Tensor:
+    lengths = cast_to(node.tensor(_LENGTHS), int64)
+    fits = (lengths >= 0) & ops.le(lengths, steps)
+    return ops.checked(lengths, fits, "sequence_lens must be from 0 to the number of steps")
 
 
 def _parameters(node: Node, count: int) -> list[list[Tensor]]:
@@ -140,7 +146,9 @@ def _first(node: Node, position: int, direction: int, x: Tensor) -> Tensor:
     size = node.shape(2)[2] if position == _HIDDEN or node.op_type == "LSTM" else 0
     if not node.has(position):
         return ops.full((x.shape[1], size), 0, x.dtype)
-    return ops.select(node.tensor(position), node.attr("layout", 0), direction).expand(x.shape[1], size)
+    return ops.select(node.tensor(position), node.attr("layout", 0), direction).expand(
+        x.shape[1], size
+    )
 
 
 def _run(

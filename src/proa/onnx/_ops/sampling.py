@@ -52,7 +52,10 @@ def _corners(
     rows, weights = images.unsqueeze(-1), ops.full((1,), 1, positions[0].dtype)
     for position, size in zip(positions, sizes, strict=True):
         below = ops.floor(position.detach())
-        places, shares = stack([below, below + 1], -1), stack([below + 1 - position, position - below], -1)
+        places, shares = (
+            stack([below, below + 1], -1),
+            stack([below + 1 - position, position - below], -1),
+        )
         inside = (places >= 0) & ops.lt(places, size)
         places = ops.cast(ops.where(inside, places, 0), int64)
         rows = (ops.mul(rows, size).unsqueeze(-1) + places.unsqueeze(-2)).flatten(-2)

@@ -19,7 +19,7 @@ from proa.onnx._values import Array, Known, constant, dtype_of
 from proa.rules.dtypes import float64
 
 _LONGEST_MATRIX = 128  # a longer transform is made of shorter ones
-_LONGEST = 1 << 26
+_LONGEST = 1 << 24
 
 # Complex numbers lie along a last axis of (real, imaginary). A real signal has only the first.
 
@@ -107,11 +107,13 @@ def _by_convolution(x: Tensor, length: int, sign: int) -> Tensor:
     longer = 1 << (2 * length - 1).bit_length()
     kernel = np.concatenate([chirp, np.zeros(longer - 2 * length + 1), chirp[:0:-1]]).conj()
     spectrum = _transformed(_cut(_times(x, chirp), longer), -1)
-    return _times(_cut(_transformed(_times(spectrum, np.fft.fft(kernel) / longer), 1), length), chirp)
+    return _times(
+        _cut(_transformed(_times(spectrum, np.fft.fft(kernel) / longer), 1), length), chirp
+    )
 
 
 def _turns(numerators: Array, denominator: int, sign: int) -> Array:
-    return np.exp(sign * 2j * np.pi * (numerators % denominator) / denominator)
+    return np.asarray(np.exp(sign * 2j * np.pi * (numerators % denominator) / denominator))
 
 
 @functools.lru_cache(maxsize=32)

@@ -10,7 +10,7 @@ from proa._C import Tensor
 from proa._capture.control import while_loop
 from proa.functions._arguments import surely_equal
 from proa.nn import functional as F
-from proa.onnx._node import Node, as_size, converter
+from proa.onnx._node import Node, converter
 from proa.onnx._ops._layers import check_rank, check_shape
 from proa.rules.dtypes import bool_, int64
 
@@ -28,7 +28,7 @@ def non_max_suppression(node: Node) -> Tensor:
     # Most boxes are usually under the threshold, and the rounds need not look at them.
     totals = is_candidate.sum(2, keepdim=True)
     longest = F.pad(totals.flatten(), (0, 1)).amax()
-    width = as_size(longest) if longest._symbol else int(longest)
+    width = node.derived_size(longest)
     order = ops.ranked(ops.where(is_candidate, scores, -math.inf), 2, True, 0, width)
     sides = [
         ops.gather(side.unsqueeze(1).expand(batch, classes, count), 2, order)
