@@ -11,7 +11,7 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import proa
 from tests.onnx.layer_samples import Draw
-from tests.onnx.models import floats, network_of, parsed, single
+from tests.onnx.models import assert_matches_ort, floats, network_of, parsed, single
 
 CONVNET = """
 net (float[N, 3, 12, 12] x) => (float[N, 5] y) {
@@ -131,7 +131,19 @@ def test_a_zero_point_for_each_row():
     np.testing.assert_array_equal(network_of(model).run(feed)["y0"], expected)
 
 
-def test_four_bit_weights():
-    codes, scales = np.array([[-8, 7, 1, 2, 3]], ml_dtypes.int4), np.float32([[0.5, 2, 10]])
-    model, _ = single("DequantizeLinear", [codes, scales], 21, constants=(0, 1), block_size=2)
-    assert network_of(model).run({})["y0"].tolist() == [[-4, 3.5, 2, 4, 30]]
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.int4, ml_dtypes.uint2, ml_dtypes.float8_e4m3fn, "uint16"]
+)
+def test_weights_of_dtypes_that_tensors_lack(dtype):
+    codes, scales = np.array([[3, 0, 1, 2, 3]], dtype), np.float32([[0.5, 2, 10]])
+    model, _ = single("DequantizeLinear", [codes, scales], 25, constants=(0, 1), block_size=2)
+    assert network_of(model).run({})["y0"].tolist() == [[1.5, 0, 2, 4, 30]]
+
+
+def test_a_quantised_choice():
+    draw = Draw(0)
+    a, b = ([draw.codes(np.int8, 9), draw.between(1, 2), draw.codes(np.int8)] for _ in range(2))
+    model, feed = single("QLinearWhere", [floats(9) > 0, *a, *b, np.float32(3), np.int8(5)])
+    model.graph.node[0].domain = "com.microsoft"
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    assert_matches_ort(model, feed)
