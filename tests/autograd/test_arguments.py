@@ -50,7 +50,10 @@ def test_odd_arguments(op):
                 continue
             result = result[0] if isinstance(result, tuple) else result
             if result.requires_grad and result.numel() < 10_000:
-                result.sum().backward()
+                try:
+                    result.sum().backward()
+                except (ValueError, MemoryError) as error:  # some settings have no derivative
+                    assert str(error).startswith("backward: "), (position, odd)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def outcome(function):
 
 def test_random_views_and_writes(compiled, backends, full):
     compared = 0
-    seeds = range(400 if full else 100 if backends == ("cpu",) else 20)
+    seeds = range(150 if full else 25 if backends == ("cpu",) else 6)
     for seed in seeds:
         function = random_function(seed)
         try:

@@ -94,7 +94,7 @@ def test_the_code_reads_as_written():
     )
 
 
-@pytest.mark.parametrize("home", [proa, F])
+@pytest.mark.parametrize("home", [proa, F, proa.linalg, proa.special])
 def test_every_function_becomes_one_node(home):
     untraceable = []
     for name in home.__all__:

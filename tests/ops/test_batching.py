@@ -41,9 +41,15 @@ def check(case, flags):
         return [proa.stack(results) for results in zip(*examples, strict=True)]
 
     mapped = proa.func.vmap(case.call, tuple(0 if x else None for x in flags))
+    try:
+        expected = run("eager", looped, *batches)
+    except proa.DTypeError:  # an elementwise op that does not promote
+        with pytest.raises(proa.DTypeError):
+            run("eager", mapped, *batches)
+        return
     torch.testing.assert_close(
         run("eager", mapped, *batches),
-        run("eager", looped, *batches),
+        expected,
         equal_nan=True,
         msg=lambda message: f"{case.label}, mapping {flags}: {message}",
     )

@@ -83,6 +83,7 @@ def argwhere(input: Tensor) -> Tensor:
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+@library_function
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor | tuple[Tensor, ...]:
     """`input` where `condition` holds, and `other` elsewhere. Without them, where it holds."""
     if input is None and other is None and isinstance(condition, Tensor):

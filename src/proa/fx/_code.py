@@ -54,6 +54,8 @@ def _public_names() -> dict[int, str]:
         "math.": math,
         "operator.": operator,
         "proa.nn.functional.": proa.nn.functional,
+        "proa.linalg.": proa.linalg,
+        "proa.special.": proa.special,
         "proa.": proa,
     }
     return {
