@@ -53,20 +53,36 @@ T peak_of(const T* x, int64_t size, T beta) {
   return peak * sign;
 }
 
-// The sum of `exp((x - peak) * beta)`, whose terms go to `out` if they are kept.
+// The logarithm of a sum in which the peak's term is 1, and the smaller ones add up to `rest`.
+// Taken from the sum alone, a log-probability close to 0 would have no correct digit.
+template <class T>
+T level_of(T total, T rest) {
+  return maths::log1p(total >= 1 && total < 2 ? rest : total - 1);
+}
+
+// Of the terms `exp((x - peak) * beta)`: their sum if they are kept in `out`, or else its
+// logarithm.
 template <bool kKept, class T>
 double add_exponentials(const T* x, int64_t size, T peak, T beta, T* out) {
   T passing[kChunk];
-  double total = 0;
+  double total = 0, rest = 0;
   for (int64_t first = 0; first < size; first += kChunk, x += kChunk) {
     prefetch(x + size);
     if (out) prefetch(out + first + (kKept ? 2 * kChunk : 0));
     const int count = std::min(kChunk, size - first);
     T* __restrict terms = kKept ? out + first : passing;
     for (int i = 0; i < count; ++i) terms[i] = maths::exp((x[i] - peak) * beta);
-    total += add_up<T, 1>({count}, [=](auto at) { return std::array{at(terms)}; })[0];
+    const auto sums = add_up<T, 2 - kKept>({count}, [=](auto at) {
+      const auto term = at(terms);
+      if constexpr (kKept)
+        return std::array{term};
+      else
+        return std::array{term, term >= 1 ? decltype(term){} : term};
+    });
+    total += sums[0];
+    rest += sums.back();
   }
-  return total;
+  return kKept ? total : level_of<T>(total, rest);
 }
 
 // out = factor * softmax(beta * x)
@@ -79,7 +95,7 @@ void softmax_line(const T* x, int64_t size, T beta, T factor, T* out) {
 template <class T>
 void log_softmax_line(const T* x, int64_t size, T beta, T* out) {
   const T peak = peak_of(x, size, beta);
-  const T level = maths::log(static_cast<T>(add_exponentials<false>(x, size, peak, beta, out)));
+  const T level = add_exponentials<false>(x, size, peak, beta, out);
   fill_with(out, size, [=](auto at) { return (at(x) - peak) * beta - level; });
 }
 
@@ -91,7 +107,9 @@ void softmax_block(const Block<T>& block, const T* x, T beta, bool logarithm, T*
   block.for_each_index([=](int64_t i) { out[i] = maths::exp(out[i]); });
   T* total = block.reduce(Combine::Add, out, 1);
   if (logarithm) {
-    block.for_each_line([=](int64_t i) { total[i] = maths::log(total[i]); });
+    block.for_each_index([=](int64_t i) { out[i] = out[i] >= 1 ? 0 : out[i]; });
+    const T* rest = block.reduce(Combine::Add, out, 2);
+    block.for_each_line([=](int64_t i) { total[i] = level_of(total[i], rest[i]); });
     block.for_each([=](Place p) { out[p.at] = shifted(p) - total[p.line]; });
   } else {
     block.for_each([=](Place p) { out[p.at] /= total[p.line]; });
@@ -105,7 +123,7 @@ void softmax_lines(const Array& input, int64_t dim, double beta, bool logarithm,
     const Staged values = dense(input);
     const T* x = values.as<T>();
     if (!has_long_lines(extent)) {
-      return for_each_block<T>(extent, 2, [=](const Block<T>& block) {
+      return for_each_block<T>(extent, 3, [=](const Block<T>& block) {
         softmax_block<T>(block, x, beta, logarithm, out);
       });
     }
@@ -193,8 +211,8 @@ void log_softmax_at(const Array& input, const Array& index, const Array& result)
     check_places(input, places.as<int64_t>(), extent.outer);
     for_each_line(extent, [&](int64_t line) {
       const T *x = values.as<T>() + line * extent.size, peak = peak_of<T>(x, extent.size, 1);
-      const T total = add_exponentials<false, T>(x, extent.size, peak, 1, nullptr);
-      out[line] = x[places.as<int64_t>()[line]] - peak - maths::log(total);
+      const T level = add_exponentials<false, T>(x, extent.size, peak, 1, nullptr);
+      out[line] = x[places.as<int64_t>()[line]] - peak - level;
     });
   });
 }

@@ -29,7 +29,9 @@
   kernel: log_softmax
   composite: |
     shifted = shifted_logits(input, dim, beta)
-    return shifted - log(sum(exp(shifted), (dim,), True))
+    # The peak's term of 1 is kept apart, or it would swallow the digits of a result close to 0.
+    peaks = cast(shifted == 0, input.dtype)
+    return shifted - log1p(sum(exp(shifted) - peaks, (dim,), True) + (sum(peaks, (dim,), True) - 1))
   backward:
     input: times(grad - exp(out) * sum(grad, (dim,), True), beta)
   backward_fast: log_softmax_grad
