@@ -211,6 +211,10 @@ def broadcast_size(a: Size, b: Size) -> Size:
         return b
     if isinstance(a, int):
         return a
+    for one, other in ((a, b), (b, a)):
+        # Such as n and min(n, 512): the second cannot stretch the first.
+        if one.name and substitute(other, {one.name: 1}) == 1:
+            return one
     # Flattened and sorted, so that broadcasting the same sizes again changes nothing.
     first, *rest = sorted({*_broadcast_operands(a), *_broadcast_operands(b)}, key=repr)
     text = f"broadcast({', '.join(map(repr, [first, *rest]))})"
