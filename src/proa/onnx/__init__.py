@@ -8,6 +8,7 @@ except ModuleNotFoundError as _error:
         f"ONNX models need the package {_error.name}: pip install 'proa[onnx]'", name=_error.name
     ) from None
 
+from proa.onnx import _network as _network  # what `runtime.load` hands a file to
 from proa.onnx._errors import ModelError, UnsupportedError
 from proa.onnx._module import load
 

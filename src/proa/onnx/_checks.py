@@ -82,19 +82,11 @@ class _Checker:
 
     def _check_op(self, node: onnx_ir.Node, opsets: Mapping[str, int]) -> None:
         opset = opsets.get(node.domain)
-        if not node.domain and opset is None:
+        if not node.domain and not opset:
             raise ModelError("it does not say which opset it uses")
-        if not node.domain and not OLDEST_OPSET <= (opset or 0) <= NEWEST_OPSET:
-            remedy = (
-                "upgrade the onnx package"
-                if (opset or 0) > NEWEST_OPSET
-                else "use onnx.version_converter"
-            )
-            raise UnsupportedError(
-                f"the model uses opset {opset}, and opsets {OLDEST_OPSET} to {NEWEST_OPSET} are"
-                f" supported; {remedy}"
-            )
         schema = None if opset is None else schema_of(node.domain, node.op_type, opset)
+        if not node.domain and opset:
+            _check_opset(node, opset, schema)
         is_converted = (
             key_of(node) in CONVERTERS and opset is not None and bool(schema or node.domain)
         )
@@ -102,6 +94,19 @@ class _Checker:
             self.unsupported[op_name(node)].append(node_name(node))
         elif schema:
             _check_signature(node, schema)
+
+
+def _check_opset(node: onnx_ir.Node, opset: int, schema: OpSchema | None) -> None:
+    cause = (
+        f"the model uses opset {opset}, and opsets {OLDEST_OPSET} to {NEWEST_OPSET} are supported"
+    )
+    if opset > NEWEST_OPSET:
+        raise UnsupportedError(f"{cause}; a newer onnx package may know it")
+    if opset < OLDEST_OPSET:
+        # An op that has not changed since is as good as in a supported opset.
+        later = schema_of("", node.op_type, OLDEST_OPSET)
+        if not schema or not later or schema.since_version != later.since_version:
+            raise UnsupportedError(f"{cause}; upgrade it with onnx.version_converter")
 
 
 def _sort(graph: onnx_ir.Graph) -> None:

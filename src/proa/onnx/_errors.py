@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from proa.ir import fresh_names, symbol
 from proa.runtime import UnsupportedError
 
 __all__ = ["ModelError", "Undecided", "UnsupportedError", "quoted"]
@@ -23,6 +24,12 @@ class Undecided(UnsupportedError):
     def __init__(self, cause: str, inputs: Iterable[str] = (), symbols: Iterable[str] = ()) -> None:
         super().__init__(cause)
         self.inputs, self.symbols = frozenset(inputs), frozenset(symbols)
+
+    @property
+    def is_up_to_inputs(self) -> bool:
+        """Or else it is up to something that the program computes, such as a loop's counter."""
+        is_computed = "" in self.inputs or fresh_names(tuple(map(symbol, self.symbols)))
+        return bool(self.inputs or self.symbols) and not is_computed
 
 
 def quoted(name: object) -> str:

@@ -96,9 +96,9 @@ def undecided(state: State, value: ir.Value, cause: str) -> Undecided:
 def partly_known(state: State, value: ir.Value) -> list[ir.Size | None]:
     """Each element of a list of sizes, or None where only a run can tell it."""
     op, count = value.producer, math.prod(map(int, value.shape))  # type: ignore[arg-type]
-    if op and (op.type == "reshape" or (op.type == "cat" and value.ndim == 1)):
-        if all(ir.is_concrete(part.shape) for part in op.operands):
-            return [size for part in op.operands for size in partly_known(state, part)]
+    is_joined = op and (op.type == "reshape" or (op.type == "cat" and value.ndim == 1))
+    if op and is_joined and all(ir.is_concrete(part.shape) for part in op.operands):
+        return [size for part in op.operands for size in partly_known(state, part)]
     if op and op.type == "full":
         return [op.descriptor.fill_value] * count
     array = _evaluated(state, value)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -14,9 +16,11 @@ import onnx_ir
 from google.protobuf.message import DecodeError
 from onnx_ir import serde
 
+from proa.ir._collector import collector_paused
 from proa.onnx._checks import check_model
 from proa.onnx._errors import ModelError
 from proa.onnx._limits import MOST_SPARSE_ELEMENTS
+from proa.onnx._rewrites import join_log_sum_exp
 from proa.onnx._values import Known
 from proa.onnx._weights import read_sparse, read_tensor
 from proa.onnx._wire import Span, without_weights
@@ -63,13 +67,16 @@ def open_model(source: Source) -> Model:
         tensors.take_from_graph(proto.graph, spans)
         for function in proto.functions:
             tensors.take_from_function(function)
-        model = serde.deserialize_model(proto)
+        with collector_paused(), _without_warnings():
+            model = serde.deserialize_model(proto)
         tensors.hand_to([model.graph, *model.functions.values()])
         check_model(model)
-    except serde.SerdeError as error:
-        raise ModelError(f"{name}: {_first_cause(error)}") from None
-    except ModelError as error:
-        raise ModelError(f"{name}: {error}") from None
+        join_log_sum_exp(model.graph)
+    except (serde.SerdeError, ValueError, TypeError) as error:
+        cause = _first_cause(error)
+        raise ModelError(
+            f"{name}{': ' if isinstance(error, ModelError) else ' is damaged: '}{cause}"
+        ) from None
     return Model(name, model.graph, model.functions)
 
 
@@ -99,10 +106,25 @@ def _parsed(path: Path) -> tuple[onnx.ModelProto, dict[int, Span]]:
             raise ModelError(f"{path} is damaged, or is no ONNX model: {error}") from None
 
 
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """onnx-ir logs what it finds odd. What of that matters is an error here."""
+
+    def reject(_: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger(serde.__name__)
+    logger.addFilter(reject)
+    try:
+        yield
+    finally:
+        logger.removeFilter(reject)
+
+
 def _first_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return " ".join(str(error).split())[:300]
+    return " ".join(str(error).split())[:500]
 
 
 class _Tensors:

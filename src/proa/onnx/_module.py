@@ -11,6 +11,7 @@ import onnx_ir
 from proa import _C_ops as ops
 from proa import ir, nn
 from proa._C import Tensor
+from proa._capture.recorder import ProgramRecorder
 from proa.autograd._recorder import active, constant, paused
 from proa.onnx._errors import Undecided, UnsupportedError
 from proa.onnx._graphs import graphs_in, initial, key_of
@@ -23,6 +24,8 @@ from proa.onnx._values import Known, as_tensor
 from proa.runtime._feeds import as_tensor as fed_tensor
 from proa.runtime._feeds import check_type
 from proa.runtime._network import wrong_names
+
+_MOST_PARTS = 16  # of a key in the state dict
 
 
 def load(source: Source) -> OnnxModule:
@@ -57,7 +60,7 @@ class OnnxModule(nn.Module):
         """Registers an initializer under its own name, as nearly as that makes a key."""
         words = [
             re.sub(r"\W+", "_", x, flags=re.ASCII).strip("_")
-            for x in re.split(r"[./]", value.name or "")
+            for x in re.split(r"[./]", str(value.name))
         ]
         *parents, leaf = [word for word in words if word][-_MOST_PARTS:] or ["weight"]
         owner: nn.Module = self
@@ -87,6 +90,13 @@ class OnnxModule(nn.Module):
         return found
 
     def forward(self, *inputs: object, **named: object) -> Any:
+        weights = constant(self._tensors)
+        with _unwatched():
+            return self._run(weights, inputs, named)
+
+    def _run(
+        self, weights: list[Tensor], inputs: tuple[object, ...], named: dict[str, object]
+    ) -> Any:
         names, model = self.input_names, self._model
         if len(inputs) > len(names) or named.keys() & names[: len(inputs)]:
             raise TypeError(f"the model takes each of the inputs {list(names)} once")
@@ -98,7 +108,7 @@ class OnnxModule(nn.Module):
         items = [
             _checked(x, feed[x.name], symbols) if x.name in feed else None for x in self._inputs
         ]
-        session = Session(model, dict(zip(_weights(model), constant(self._tensors), strict=True)))
+        session = Session(model, dict(zip(_weights(model), weights, strict=True)))
         try:
             results = Frame(session, model.graph.opset_imports).run(model.graph, items)
         except UnsupportedError as error:
@@ -112,7 +122,14 @@ class OnnxModule(nn.Module):
         return f"inputs={list(self.input_names)}, outputs={list(self.output_names)}"
 
 
-_MOST_PARTS = 16
+def _unwatched() -> contextlib.AbstractContextManager[None]:
+    """A capture looks out for code that it has not converted, but walking a graph is harmless."""
+    recorder = active()
+    while isinstance(recorder, ProgramRecorder) and recorder.state.outer:
+        recorder = recorder.state.outer
+    if isinstance(recorder, ProgramRecorder):
+        return recorder.state.unwatched()
+    return contextlib.nullcontext()
 
 
 def _checked(declared: Input, data: object, symbols: dict[str, tuple[int, str]]) -> Tensor:

@@ -51,7 +51,7 @@ def body_of(
 ) -> onnx.FunctionProto:
     schema: Any = schema_of(node.domain, node.op_type, opset)
     if not has_body(schema):
-        raise UnsupportedError("ONNX gives no function body for this use of the op")
+        raise UnsupportedError(f"it needs {node.op_type}, which is not supported")
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, opset)
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
@@ -71,6 +71,9 @@ def body_of(
     function = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise ModelError("ONNX defines no result for these attributes and inputs")
+    given = {name for inner in function.node for name in inner.output}
+    unwanted = [name for name in function.output if name not in given]
+    function.node.extend(onnx.helper.make_node("Identity", [""], [name]) for name in unwanted)
     return function
 
 

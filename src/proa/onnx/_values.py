@@ -22,7 +22,7 @@ Array: TypeAlias = NDArray[Any]
 # A list is a sequence, and None an optional without an element.
 Item: TypeAlias = "Tensor | Known | list[Item] | None"
 
-_DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 
 
 def element_type(code: int) -> onnx_ir.DataType:
@@ -40,11 +40,11 @@ def dtype_of(code: int) -> DType:
 
 
 def _dtype_named(name: str) -> DType:
-    if name not in _DTYPES:
+    if name not in DTYPES:
         raise UnsupportedError(
             f"tensors of {'string' if name == 'object' else name} are not supported"
         )
-    return _DTYPES[name]
+    return DTYPES[name]
 
 
 def code_of(dtype: DType) -> onnx_ir.DataType:

@@ -90,11 +90,7 @@ class _Loop(NamedTuple):
             return self._recorded(as_tensor(goes_on), _as_tensors(states))
         except (CaptureError, Undecided) as error:
             # The body needs to know its iteration, or changes a rank.
-            if (
-                isinstance(error, Undecided)
-                and "" not in error.inputs
-                and (error.inputs or error.symbols)
-            ):
+            if isinstance(error, Undecided) and error.is_up_to_inputs:
                 raise
             return self._written_out(goes_on, states)
 
@@ -111,25 +107,34 @@ class _Loop(NamedTuple):
         return states, [proa.stack(_as_tensors(list(column))) for column in zip(*rows, strict=True)]
 
     def _no_rows(self, states: list[Item]) -> list[Tensor]:
-        return [ops.full((0, *shape), 0, dtype) for shape, dtype in self._scanned_types(states)]
+        types = self._scanned_types(states)
+        return [
+            ops.full((0, *[n if n is not None else 0 for n in shape]), 0, dtype)
+            for shape, dtype in types
+        ]
 
-    def _scanned_types(self, states: list[Item]) -> list[tuple[tuple[int, ...], dtypes.DType]]:
-        """Found by recording an iteration that is then thrown away."""
+    def _scanned_types(self, states: list[Item]) -> list[tuple[list[Any], dtypes.DType]]:
+        """Found by recording an iteration that is thrown away. A size that it computes is None."""
         if not self.scan_count:
             return []
         recorder = active() or ProgramRecorder(ir.Program())
         assert isinstance(recorder, ProgramRecorder)
-        with tracing_block(recorder.state, "loop"):
+        with tracing_block(recorder.state, "loop") as trace:
             counter = recorder.state.new_tensor(ir.Value((), dtypes.int64))
             scanned = _as_tensors(self.step(counter, _TRUE, states).scanned)
-            return [(tuple(x.shape), x.dtype) for x in scanned]
+            own = {name for names in ir.definitions(trace.block.ops).values() for name in names}
+            return [
+                ([None if own & ir.symbols_in(unwrapped(n)) else n for n in x.shape], x.dtype)
+                for x in scanned
+            ]
 
     def _recorded(self, goes_on: Tensor, states: list[Item]) -> tuple[list[Item], list[Tensor]]:
+        types = self._scanned_types(states)
+        if any(size is None for shape, _ in types for size in shape):
+            raise Undecided("the shape of a scan output is computed by the body")
         is_sized = self.is_exact and not isinstance(self.count, Tensor)
         capacity = wrapped(size_max(unwrapped(self.count), 0)) if is_sized else _FIRST_CAPACITY
-        buffers = [
-            ops.full((capacity, *shape), 0, dtype) for shape, dtype in self._scanned_types(states)
-        ]
+        buffers = [ops.full((capacity, *shape), 0, dtype) for shape, dtype in types]
 
         def holds(counter: Tensor, goes_on: Tensor, *_: object) -> Tensor:
             return goes_on if self.count is None else goes_on & (counter < self.count)

@@ -12,7 +12,7 @@ import proa
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.onnx._node import Node, converter
-from proa.onnx._values import Item, Known, dtype_of
+from proa.onnx._values import DTYPES, Item, Known, dtype_of
 from proa.rules import dtypes
 
 _DIRECT: dict[str, Callable[..., Tensor]] = {
@@ -156,12 +156,14 @@ def gelu(node: Node) -> Tensor:
 def cast(node: Node) -> Item:
     dtype = node.dtype(1) if node.op_type == "CastLike" else dtype_of(node.attr("to"))
     item = node.item(0)
+    if isinstance(item, Known) and not item.is_symbolic and item.array.dtype.name not in DTYPES:
+        return Known(item.array.astype(dtype.name))  # a weight in a type that Proa lacks
     if node.dtype(0) is dtype:
         return item
-    if isinstance(item, Known) and item.array.size == 1 and not item.is_symbolic:
-        if dtype.is_floating_point:  # so that a function body's constants stay literals
-            with np.errstate(over="ignore"):
-                return Known(item.array.astype(dtype.name))
+    is_number = not node.shape(0) and isinstance(item, Known)
+    if is_number and dtype.is_floating_point and (number := node.known(0)) is not None:
+        with np.errstate(over="ignore"):  # a function body's constants stay literals this way
+            return Known(number.astype(dtype.name))
     return ops.cast(node.tensor(0), dtype)
 
 

@@ -18,9 +18,9 @@ def matmul(node: Node) -> Tensor:
 @converter("Gemm")
 def gemm(node: Node) -> Tensor:
     a, b, c = node.tensor(0), node.tensor(1), node.optional(2)
-    if a.ndim != 2 or b.ndim != 2:
-        raise ShapeError(f"shapes {node.shape(0)} and {node.shape(1)} must be those of matrices")
-    a = ops.transpose(a, 0, 1) if node.attr("transA") else a
+    if b.ndim != 2:
+        raise ShapeError(f"B must be a matrix, but has shape {node.shape(1)}")
+    a = ops.transpose(a, -2, -1) if node.attr("transA") and a.ndim > 1 else a
     result = _scaled(
         ops.linear(a, b) if node.attr("transB") else ops.matmul(a, b), node.attr("alpha")
     )

@@ -33,6 +33,15 @@ def _precise(x: Tensor) -> Tensor:
     return x.to(dtypes.compute_dtype(x.dtype) if x.dtype.is_floating_point else dtypes.float64)
 
 
+def _log_sum_exp(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    """Unlike `logsumexp`, this keeps the digits of a result close to 0, as ONNX's tests demand."""
+    peak = ops.peak(x, axes, True)
+    peak = ops.where(ops.isinf(peak), 0, peak)
+    is_peak = (x == peak).to(x.dtype)
+    rest = ops.sum(ops.exp(x - peak) - is_peak, axes, keep) + (ops.sum(is_peak, axes, keep) - 1)
+    return ops.log1p(rest) + ops.reshape(peak, rest.shape)
+
+
 _REDUCTIONS: dict[str, _Reduce] = {
     "ReduceSum": ops.sum,
     "ReduceProd": ops.prod,
@@ -43,7 +52,7 @@ _REDUCTIONS: dict[str, _Reduce] = {
     "ReduceL2": lambda x, axes, keep: proa.linalg.vector_norm(_precise(x), 2, axes, keep),
     "ReduceSumSquare": lambda x, axes, keep: ops.sum(ops.square(x), axes, keep),
     "ReduceLogSum": lambda x, axes, keep: ops.log(ops.sum(_precise(x), axes, keep)),
-    "ReduceLogSumExp": lambda x, axes, keep: ops.logsumexp(_precise(x), axes, keep),
+    "ReduceLogSumExp": lambda x, axes, keep: _log_sum_exp(_precise(x), axes, keep),
 }
 
 

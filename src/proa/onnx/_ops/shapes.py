@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -216,23 +215,29 @@ def pad(node: Node) -> Tensor:
         raise ValueError(
             f"{len(axes)} axes take {2 * len(axes)} pads, but there are {len(amounts)}"
         )
-    pairs = {axis: (amounts[i], amounts[len(axes) + i]) for i, axis in enumerate(axes)}
-    for axis, (before, after) in pairs.items():
-        (start, before), (cut, after) = _cropped_and_added(before), _cropped_and_added(after)
-        if not surely_equal((start, cut), (0, 0)):
-            x = ops.slice(x, axis, start, x.shape[axis] - cut)
-        pairs[axis] = before, after
-    check_shape("the result", [n + sum(pairs.get(axis, ())) for axis, n in enumerate(x.shape)])
-    if mode != "constant":
-        return functools.reduce(lambda y, axis: _continued(y, axis, *pairs[axis], mode), pairs, x)
-    flat = [amount for axis in reversed(range(x.ndim)) for amount in pairs.get(axis, (0, 0))]
+    cropped, added = {}, {}
+    for i, axis in enumerate(axes):
+        sides = map(_cropped_and_added, (amounts[i], amounts[len(axes) + i]))
+        cropped[axis], added[axis] = zip(*sides, strict=True)
+    check_shape("the result", [n + sum(added.get(axis, ())) for axis, n in enumerate(x.shape)])
+    if mode == "constant":
+        x = _filled(node, [n for axis in reversed(range(x.ndim)) for n in added.get(axis, (0, 0))])
+    for axis, (before, after) in cropped.items():
+        if not surely_equal((before, after), (0, 0)):
+            x = ops.slice(x, axis, before, x.shape[axis] - after)
+        if mode != "constant":
+            x = _continued(x, axis, added[axis][0], added[axis][1], mode)
+    return x
+
+
+def _filled(node: Node, amounts: list[int]) -> Tensor:
+    x = node.tensor(0)
     value = node.known(2) if node.has(2) else np.asarray(node.attr("value", 0))
     if value is not None:
-        return padded(
-            x, flat, value=value.astype(float if x.dtype.is_floating_point else int).item()
-        )
-    inside = padded(ops.full(x.shape, True, dtypes.bool_), flat)
-    return ops.where(inside, padded(x, flat), ops.reshape(node.tensor(2), ()))
+        number = value.astype(float if x.dtype.is_floating_point else int).item()
+        return padded(x, amounts, value=number)
+    inside = padded(ops.full(x.shape, True, dtypes.bool_), amounts)
+    return ops.where(inside, padded(x, amounts), ops.reshape(node.tensor(2), ()))
 
 
 def _cropped_and_added(amount: Any) -> tuple[Any, Any]:
