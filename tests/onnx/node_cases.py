@@ -1,14 +1,19 @@
 """The node tests that the onnx package generates, as far as they are on Proa's dtypes."""
 
 import functools
+import importlib
+import pkgutil
+import random
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto
+from onnx.backend.test.case import node as generators
 from onnx.backend.test.loader import load_model_tests
 
+import proa.onnx
 from proa.onnx._network import load_network
 from proa.runtime._network import resolve_backends
 
@@ -29,9 +34,21 @@ class Case(NamedTuple):
 
 @functools.cache
 def all_cases():
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        generated = load_model_tests(kind="node")
+    with warnings.catch_warnings(action="ignore"):
+        return usable(load_model_tests(kind="node"))
+
+
+def sampled_cases(seed, families, count):
+    """Generating all the cases takes ten seconds, so this imports only some of the generators."""
+    choose = random.Random(seed).sample
+    names = sorted(module.name for module in pkgutil.iter_modules(generators.__path__))
+    with warnings.catch_warnings(action="ignore"):
+        for name in choose(names, families):
+            importlib.import_module(f"{generators.__name__}.{name}")
+    return choose(usable(generators._NodeTestCases), count)
+
+
+def usable(generated):
     return [
         Case(case.name, case.model, case.data_sets, case.rtol, case.atol)
         for case in generated
@@ -76,8 +93,6 @@ def check_network(case, backends):
 
 
 def check_module(case):
-    import proa.onnx
-
     module = proa.onnx.load(case.model)
 
     def run(feed):

@@ -74,6 +74,11 @@ def test_a_copy_has_weights_of_its_own():
     assert proa.equal(twin(x=x), before) and not module(x).any()
 
 
+def test_the_module_may_change_its_dtype():
+    x = proa.tensor(floats(2, 3), dtype=proa.float64, requires_grad=True)
+    assert proa.autograd.gradgradcheck(load().double(), (x,))
+
+
 def test_awkward_names_give_distinct_keys():
     names = ["forward", "a.b", "a", "a.b.c", "/a/b", "..", "__class__", "training.x"]
     listed = ", ".join(f'"{name}"' for name in names)

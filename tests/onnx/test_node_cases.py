@@ -1,11 +1,9 @@
 """ONNX's own node tests: each passes, or is refused as unsupported."""
 
-import random
-
 import pytest
 
 from proa.onnx import UnsupportedError
-from tests.onnx.node_cases import all_cases, check_module, check_network
+from tests.onnx.node_cases import all_cases, check_module, check_network, sampled_cases
 
 
 def refused_among(cases, check):
@@ -22,7 +20,7 @@ def refused_among(cases, check):
 
 
 def test_a_sample_passes_with_generated_kernels():
-    cases = random.Random(0).sample(all_cases(), 60)
+    cases = sampled_cases(seed=0, families=30, count=60)
     assert len(refused_among(cases, lambda case: check_network(case, ("jit", "cpu")))) <= 6
 
 

@@ -34,6 +34,54 @@ def test_shape_arithmetic_leaves_no_op():
     assert not network._variants
 
 
+def test_shapes_may_pass_through_other_dtypes():
+    model = parsed(
+        """g (float[n, m, 2] x) => (y) {
+            shape = Shape(x)
+            as_floats = Cast<to = 1>(shape)
+            front = Slice(as_floats, zero, one)
+            back = Slice(as_floats, two, three)
+            rows = Cast<to = 6>(front)
+            pair = Cast<to = 6>(back)
+            narrow = Concat<axis = 0>(pair, rows, minus)
+            wanted = Cast<to = 7>(narrow)
+            y = Reshape(x, wanted)
+        }""",
+        zero=ints(0),
+        one=ints(1),
+        two=ints(2),
+        three=ints(3),
+        minus=np.int32([-1]),
+    )
+    network = assert_matches_ort(model, {"x": floats(3, 4, 2)}, {"x": floats(1, 2, 2)})
+    assert [op.type for op in network.program.ops] == ["reshape"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Slice(x, k, far)",
+        "y = Slice(x, k, zero, zero, minus)",
+        "pads = Concat<axis = 0>(k, one) y = Pad(x, pads)",
+        'pads = Concat<axis = 0>(one, k) y = Pad<mode = "edge">(x, pads)',
+        "shape = Concat<axis = 0>(k, two) y = Reshape(x, shape)",
+        "step = Squeeze(k) start = Squeeze(zero) end = Squeeze(minus) y = Range(start, end, step)",
+        "count = Abs(k) y, places = TopK(x, count)",
+    ],
+)
+def test_a_setting_may_be_computed_from_data(body):
+    model = parsed(
+        f"g (float[n] x) => (y) {{ top = ReduceMax(x) k = Cast<to = 7>(top) {body} }}",
+        zero=ints(0),
+        one=ints(1),
+        two=ints(2),
+        minus=ints(-1),
+        far=ints(2**63 - 1),
+    )
+    feeds = [{"x": np.linspace(-9, top, 6, dtype=np.float32)} for top in (3, -1)]
+    assert not assert_matches_ort(model, *feeds)._variants
+
+
 @pytest.mark.parametrize(
     "body",
     [

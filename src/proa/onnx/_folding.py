@@ -11,9 +11,11 @@ import numpy as np
 
 from proa.ir._sizes import may_equal, size_max, size_min
 from proa.onnx._node import Node
-from proa.onnx._values import Array, Known, element_type
+from proa.onnx._values import Array, Known, dtype_of, element_type
 
 _MOST_ELEMENTS = 64
+# Some exporters pass shapes through these as floats.
+_MOVES = ("Cast", "Slice", "Gather", "Squeeze", "Unsqueeze")
 
 _Fold = Callable[..., Any]
 _FOLDS: dict[str, _Fold] = {}
@@ -26,19 +28,28 @@ class _Open(Exception):
 def folded(node: Node) -> Known | None:
     """The node's output, if its inputs are a few known integers and it is of use in shapes."""
     fold = _FOLDS.get(node.op_type)
-    if fold is None or not all(map(_is_foldable, node.inputs)):
+    if fold is None or not all(_is_foldable(x, node.op_type in _MOVES) for x in node.inputs):
         return None
     try:
         with np.errstate(all="raise"):
-            return Known(fold(node, *[x.array for x in node.inputs if isinstance(x, Known)]))
+            result = fold(node, *[x.array for x in node.inputs if isinstance(x, Known)])
+        if node.op_type == "Cast":
+            return Known(result, dtype=dtype_of(node.attr("to")))
+        is_sizes = np.asarray(result).dtype == object
+        return (
+            Known(result, dtype=node.dtype(node.op_type == "Where")) if is_sizes else Known(result)
+        )
     except (_Open, ValueError, IndexError, TypeError, ArithmeticError):
         return None  # the op's converter takes over, and words any error
 
 
-def _is_foldable(item: object) -> bool:
+def _is_foldable(item: object, takes_floats: bool = False) -> bool:
     if not isinstance(item, Known):
         return item is None
-    return item.array.size <= _MOST_ELEMENTS and item.array.dtype.kind in "ibO"
+    is_float = item.dtype.is_floating_point if item.is_symbolic else item.array.dtype.kind == "f"
+    return item.array.size <= _MOST_ELEMENTS and (
+        takes_floats if is_float else item.array.dtype.kind in "ibO"
+    )
 
 
 def _folds(op_type: str) -> Callable[[_Fold], _Fold]:
@@ -111,9 +122,11 @@ def _abs(node: Node, x: Array) -> Any:
 @_folds("Cast")
 def _cast(node: Node, x: Array) -> Array:
     dtype = element_type(node.attr("to")).numpy()
-    if dtype.kind not in "ib" or (x.dtype == object and dtype != np.int64):
+    if x.dtype == object and dtype in (np.int32, np.int64, np.float32, np.float64):
+        return x
+    if x.dtype == object or dtype.kind not in "ib":
         raise _Open
-    return x if x.dtype == object else x.astype(dtype)
+    return x.astype(dtype)
 
 
 @_folds("Unsqueeze")

@@ -19,6 +19,7 @@ from onnx_ir import serde
 from proa.ir._collector import collector_paused
 from proa.onnx._checks import check_model
 from proa.onnx._errors import ModelError
+from proa.onnx._graphs import graphs_in
 from proa.onnx._limits import MOST_SPARSE_ELEMENTS
 from proa.onnx._rewrites import join_log_sum_exp
 from proa.onnx._values import Known
@@ -47,6 +48,12 @@ class Model:
 
     def __deepcopy__(self, _: object) -> Model:
         return self  # nothing changes it
+
+    def let_go_of_weights(self) -> None:
+        """For a model that will not run again. A graph has cycles, so dropping it is not enough."""
+        for graph in graphs_in(self.graph):
+            for value in graph.initializers.values():
+                value.const_value = None
 
 
 def open_model(source: Source) -> Model:

@@ -12,6 +12,7 @@ from proa import _C_ops as ops
 from proa import ir, nn
 from proa._C import Tensor
 from proa._capture.recorder import ProgramRecorder
+from proa._capture.sizes import SymInt
 from proa.autograd._recorder import active, constant, paused
 from proa.onnx._errors import Undecided, UnsupportedError
 from proa.onnx._graphs import graphs_in, initial, key_of
@@ -106,7 +107,8 @@ class OnnxModule(nn.Module):
             raise TypeError(wrong_names(feed, expected))
         symbols: dict[str, tuple[int, str]] = {}
         items = [
-            _checked(x, feed[x.name], symbols) if x.name in feed else None for x in self._inputs
+            _checked(x, feed[x.name], weights, symbols) if x.name in feed else None
+            for x in self._inputs
         ]
         session = Session(model, dict(zip(_weights(model), weights, strict=True)))
         try:
@@ -132,11 +134,19 @@ def _unwatched() -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
 
-def _checked(declared: Input, data: object, symbols: dict[str, tuple[int, str]]) -> Tensor:
-    what = f"input {declared.name!r}"
-    tensor = fed_tensor(what, data, declared.dtype)
-    if not tensor._symbol:
-        check_type(what, tensor, declared.shape_for(tensor.ndim), declared.dtype, symbols)
+def _checked(
+    declared: Input, data: object, weights: list[Tensor], symbols: dict[str, tuple[int, str]]
+) -> Tensor:
+    what, dtype = f"input {declared.name!r}", declared.dtype
+    tensor = sample = fed_tensor(what, data, dtype)
+    if dtype.is_floating_point and any(x.dtype is tensor.dtype for x in weights):
+        dtype = tensor.dtype  # as after `module.double()`
+    if tensor._symbol:
+        if any(isinstance(size, SymInt) for size in tensor.shape):
+            return tensor
+        with paused():
+            sample = ops.expand(ops.full((), 0, tensor.dtype), tensor.shape)
+    check_type(what, sample, declared.shape_for(tensor.ndim), dtype, symbols)
     return tensor
 
 
@@ -154,7 +164,11 @@ def _weights(model: Model) -> list[onnx_ir.Value]:
 
 
 def _roles(value: onnx_ir.Value) -> set[str]:
-    uses = [(CONVERTERS.get(key_of(node)), position) for node, position in value.uses()]
+    readers, uses = list(value.uses()), []
+    for node, position in readers:
+        uses.append((CONVERTERS.get(key_of(node)), position))
+        if key_of(node) == "Identity":  # how exporters share one initializer
+            readers += node.outputs[0].uses()
     roles = ("fixed", "buffers")
     return {
         role for found, position in uses for role in roles if position in getattr(found, role, ())

@@ -43,9 +43,13 @@ class ModelNetwork(Network):
         types = {x.name: ir.TensorType(x.shape, x.dtype) for x in required if x.shape is not None}
         if len(types) == len(required):
             try:
-                self._general = self._current = Network(record(model, types, {}), backends)
+                program = record(model, types, {})
             except Undecided as error:
                 self._learn(error, types)
+                return
+            if len(required) == len(self._inputs):
+                model.let_go_of_weights()
+            self._general = self._current = Network(program, backends)
 
     def __getattr__(self, name: str) -> Any:
         if current := self.__dict__.get("_current"):

@@ -42,13 +42,17 @@ def record(
         try:
             frame = Frame(session, graph.opset_imports)
             results = frame.run(graph, [items.get(value.name) for value in graph.inputs])
-            return Ending(state, [as_tensor(x) for x in results], values_only=True).program
+            program = Ending(state, [as_tensor(x) for x in results], values_only=True).program
         except Undecided as error:
             raise _traced_to_inputs(state, error) from None
         except CaptureError as error:
             raise UnsupportedError(" ".join(str(error).split())) from None
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             raise ModelError(f"{model.name}: {error}") from error
+    # The recorder lingers until it is collected, and must not keep the weights alive.
+    program.constants = dict(program.constants)
+    state.program.constants.clear()
+    return program
 
 
 def _traced_to_inputs(state: State, error: Undecided) -> Undecided:

@@ -62,18 +62,18 @@ def array_of(tensor: Tensor) -> Array:
 class Known:
     """A tensor whose elements are known at import. It leaves no op unless one reads it.
 
-    Where some elements are symbolic sizes, `array` holds Python objects and the dtype is int64.
+    Where some elements are symbolic sizes, `array` holds Python objects.
     """
 
-    __slots__ = ("_real", "array", "is_symbolic")
+    __slots__ = ("_real", "_sizes_dtype", "array", "is_symbolic")
 
-    def __init__(self, array: Any, real: Tensor | None = None) -> None:
-        """`real` is a tensor on the same memory."""
+    def __init__(self, array: Any, real: Tensor | None = None, dtype: DType = dtypes.int64) -> None:
+        """`real` is a tensor on the same memory, and `dtype` that of an array of objects."""
         self.array: Array = np.asarray(array)
         self.is_symbolic = self.array.dtype == object
         if self.is_symbolic and all(isinstance(x, int) for x in self.array.flat):
-            self.array, self.is_symbolic = self.array.astype(np.int64), False
-        self._real = real
+            self.array, self.is_symbolic = self.array.astype(dtype.name), False
+        self._real, self._sizes_dtype = real, dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,7 +81,7 @@ class Known:
 
     @property
     def dtype(self) -> DType:
-        return dtypes.int64 if self.is_symbolic else _dtype_named(self.array.dtype.name)
+        return self._sizes_dtype if self.is_symbolic else _dtype_named(self.array.dtype.name)
 
     def real(self) -> Tensor:
         """The one tensor that holds the elements, outside any program."""
@@ -97,7 +97,7 @@ class Known:
         """An operand for ops, recorded or not."""
         if self.is_symbolic:
             parts = [ops.full((1,), wrapped(x), dtypes.int64) for x in self.array.flat]
-            return ops.reshape(ops.cat(parts, 0), self.shape)
+            return ops.reshape(ops.cat(parts, 0), self.shape).to(self.dtype)
         recorder = _C.recorder_for(None)
         if recorder is None:
             return self.real()

@@ -60,7 +60,7 @@ def range_of(node: Node) -> Tensor:
         count = node.derived_size(ops.ceil((limit - start) / delta).to(dtypes.int64).clamp_min(0))
     else:
         (start,), (limit,), (delta,) = map(node.numbers, range(3))
-        count = -((start - limit) // delta) if not surely_equal(delta, 1) else limit - start
+        count = -((start - limit) // delta)
         is_tensor = isinstance(count, Tensor)
         count = as_size(count.clamp_min(0)) if is_tensor else wrapped(size_max(unwrapped(count), 0))
     check_shape("the result", (count,))
