@@ -5,6 +5,7 @@ import pytest
 import proa
 from proa import ir
 from proa.ir import ops
+from proa.ir._sizes import broadcast_size, size_max, size_min
 from proa.transforms._rewriter import program_pass
 from tests.transforms.programs import build, call, grad
 
@@ -89,3 +90,11 @@ def test_names_are_escaped_and_never_confused():
     names = ["a\nb\x1b", "0", "x", "x"]
     program = build(lambda *xs: xs, *[ir.Value((), proa.int64, name=name) for name in names])
     assert repr(program).splitlines()[1:] == [r"  return %'a\nb\x1b', %'0', %x, %0"]
+
+
+def test_clamping_a_size_twice_changes_nothing():
+    n = ir.symbol("n")
+    clamped = size_min(n, 512)
+    assert size_min(size_max(clamped, 0), 512) == clamped
+    assert broadcast_size(clamped, n) == n
+    assert not clamped > 0 and not clamped < 512

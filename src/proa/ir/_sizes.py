@@ -287,7 +287,7 @@ def _collect(terms: Iterable[tuple[_Monomial, int]]) -> Size:
     return SymbolicSize(total) if total.keys() - {()} else total.get((), 0)
 
 
-def _bounds(size: Size) -> _Bounds:
+def _bounds(size: Size, depth: int = 2) -> _Bounds:
     if isinstance(size, int):
         return size, size
     low = high = 0.0
@@ -296,6 +296,16 @@ def _bounds(size: Size) -> _Bounds:
         for atom in monomial:
             ends = [end * bound if end and bound else 0 for end in ends for bound in atom.bounds]
         low, high = low + min(ends), high + max(ends)
+    maxima = [m for m in size._terms if len(m) == 1 and m[0].function is _positive_part]
+    if depth and maxima and low < 0 < high:
+        # With a term of max(u, 0), the size is the larger or the smaller of two simpler ones.
+        term = max(maxima, key=lambda monomial: (len(monomial[0].text), monomial[0].text))
+        factor = size._terms[term]
+        rest = size - SymbolicSize({term: factor})
+        cases = [_bounds(case, depth - 1) for case in (rest, rest + factor * term[0].operands[0])]
+        lows, highs = zip(*cases, strict=True)
+        pick = max if factor > 0 else min
+        low, high = max(low, pick(lows)), min(high, pick(highs))
     return low, high
 
 
