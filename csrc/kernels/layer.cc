@@ -105,6 +105,10 @@ std::unique_ptr<Layer> convolution_layer(const Array& input, const Array& weight
                                          const Array& result, const Window& window,
                                          bool transposed) {
   const Geometry geometry(input.shape, weight.shape, result.shape, window, transposed);
+  const bool has_rows = geometry.source.channel_step == 1 && geometry.target.channel_step == 1;
+  if (has_rows && geometry.groups == 1 && keeps_pixels(geometry)) {
+    return product_layer(weight, !transposed);
+  }
   return make_layer<ConvolutionLayer>(weight.dtype, geometry);
 }
 

@@ -31,11 +31,11 @@ const void* packed_once(const kernels::Layer& layer, const Array& weight, PyObje
 
 ArrayCall bind_layer(PyObject* details, std::span<const Operand> operands) {
   PyObject *window, *cache;
-  int transposed, gelu;
+  int transposed, curve;
   unsigned long long address;
   double low, high;
-  if (!PyArg_ParseTuple(details, "OpKO!ddp", &window, &transposed, &address, &PyDict_Type, &cache,
-                        &low, &high, &gelu)) {
+  if (!PyArg_ParseTuple(details, "OpKO!ddi", &window, &transposed, &address, &PyDict_Type, &cache,
+                        &low, &high, &curve)) {
     throw PythonError();
   }
   if (operands.size() != 5) fail(ErrorKind::TypeError, "a layer has 5 operands");
@@ -46,7 +46,7 @@ ArrayCall bind_layer(PyObject* details, std::span<const Operand> operands) {
                         : kernels::convolution_layer(operands[0].layout, weight, operands[4].layout,
                                                      read_window(window), transposed);
   const void* packed = packed_once(*layer, weight, cache);
-  const kernels::Activation activation{low, high, gelu != 0};
+  const kernels::Activation activation{low, high, static_cast<kernels::Curve>(curve)};
   using Arrays = std::span<const Array* const>;
   return {[=](Arrays in, Arrays out) {
             layer->run({*in[0], *in[1], in[2], in[3], *out[0]}, packed, activation);

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "core/pool.h"
+#include "kernels/convolution/depthwise.h"
 #include "kernels/convolution/patches.h"
 #include "kernels/convolution/pointwise.h"
 #include "kernels/convolution/weights.h"
@@ -171,6 +172,7 @@ bool run_plan(const Plan& plan, const Operands<T>& operands) {
 template <class T>
 void convolve(const Geometry& geometry, const Plan& plan, const Operands<T>& operands) {
   if (is_pointwise(geometry)) return convolve_pointwise(geometry, operands);
+  if (operands.packed && is_depthwise_in_place(plan)) return convolve_depthwise(plan, operands);
   if (run_plan(plan, operands)) return;
   // Winograd's method spreads an infinity or a NaN over a whole tile.
   Operands<T> unpacked = operands;

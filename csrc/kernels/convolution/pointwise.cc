@@ -47,13 +47,17 @@ struct Strips {
 
 }  // namespace
 
-bool is_pointwise(const Geometry& g) {
-  const auto keeps_pixels = [](const Axis& axis) {
+bool keeps_pixels(const Geometry& g) {
+  const auto is_plain = [](const Axis& axis) {
     return axis.taps.size() == 1 && axis.stride == 1 && axis.phases == 1 &&
            axis.taps[0].offset == 0 && axis.taps[0].phase == 0;
   };
-  return std::ranges::all_of(g.axes, keeps_pixels) && g.source.sizes == g.target.sizes &&
-         g.source.channel_step >= kFewestPixels && g.inputs > 0 && g.inputs * g.outputs > 1;
+  return std::ranges::all_of(g.axes, is_plain) && g.source.sizes == g.target.sizes;
+}
+
+bool is_pointwise(const Geometry& g) {
+  return keeps_pixels(g) && g.source.channel_step >= kFewestPixels && g.inputs > 0 &&
+         g.inputs * g.outputs > 1;
 }
 
 template <class T>

@@ -5,6 +5,9 @@
 
 namespace proa::kernels::convolution {
 
+// Whether each pixel of the target is made from the same one of the source, and no other.
+bool keeps_pixels(const Geometry& geometry);
+
 // Whether it is one, and its images are large enough to fill the products' vectors.
 bool is_pointwise(const Geometry& geometry);
 

@@ -22,11 +22,13 @@ void finish_row(const T* sums, T* out, int64_t count, const Epilogue<T>& epilogu
       }
     });
   }
-  if (epilogue.activation.gelu) {
+  if (const Curve curve = epilogue.activation.curve; curve != Curve::None) {
     constexpr DType dtype = sizeof(T) == 4 ? DType::Float32 : DType::Float64;
     const void* input = out;
-    const LoopVariants& gelu = loops::gelu.by_dtype[static_cast<int>(dtype)];
-    gelu.by_isa[static_cast<int>(active_isa())](&input, out, count);
+    const ElementwiseLoops& op = curve == Curve::Gelu       ? loops::gelu
+                                 : curve == Curve::GeluTanh ? loops::gelu_tanh
+                                                            : loops::silu;
+    op.by_dtype[static_cast<int>(dtype)].by_isa[static_cast<int>(active_isa())](&input, out, count);
   }
 }
 

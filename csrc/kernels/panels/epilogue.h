@@ -6,11 +6,14 @@
 
 namespace proa::kernels {
 
-// A clamp, and then GELU. Both keep a NaN.
+// In the order of `CURVES` in runtime/_steps.py.
+enum class Curve { None, Gelu, GeluTanh, Silu };
+
+// A clamp, and then a curve. Both keep a NaN.
 struct Activation {
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
-  bool gelu = false;
+  Curve curve = Curve::None;
 
   bool clamps() const { return low != Activation{}.low || high != Activation{}.high; }
 };

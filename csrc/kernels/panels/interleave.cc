@@ -114,8 +114,9 @@ void deinterleave(const T* scratch, std::span<const int64_t> places, Matrix<T> t
       });
     });
   });
-  for (int64_t c = 0; epilogue.activation.gelu && c < channels; ++c) {
-    finish_row<T>(&to(c, 0), &to(c, 0), count, {.activation = {.gelu = true}});
+  const Curve curve = epilogue.activation.curve;
+  for (int64_t c = 0; curve != Curve::None && c < channels; ++c) {
+    finish_row<T>(&to(c, 0), &to(c, 0), count, {.activation = {.curve = curve}});
   }
 }
 

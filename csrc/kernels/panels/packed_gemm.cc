@@ -125,9 +125,11 @@ void multiply_packed(const Gemm<T>& g, const T* packed, const Epilogue<T>& epilo
                                           : panels + block.k * width;
           left.multiply(block, j, panels + j * g.k, next);
         }
-        for (int64_t i = 0; is_last && i < block.m; ++i) {
+        // Short rows that lie end to end are finished as one.
+        const int64_t together = end - first == g.c.row_step && !epilogue.bias ? block.m : 1;
+        for (int64_t i = 0; is_last && i < block.m; i += together) {
           T* row = &block.c(i, first);
-          finish_row(row, row, end - first, epilogue.from(first, row - g.c.data));
+          finish_row(row, row, together * (end - first), epilogue.from(first, row - g.c.data));
         }
       }
     }

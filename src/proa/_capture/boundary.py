@@ -13,6 +13,7 @@ from proa import _C, _C_ops, runtime
 from proa._C import Tensor
 from proa._capture.gradients import freed_graph_error
 from proa.ir import Program
+from proa.runtime._network import load_as_written
 from proa.transforms import Rehearsal, vjp_program
 
 Backends = Sequence[str | runtime.Backend]
@@ -25,7 +26,7 @@ class DifferentiableProgram:
     ) -> None:
         """`origins` are the positions of the inputs that gradients may reach."""
         self.program = program
-        self.network = runtime.load(program, backends)
+        self.network = load_as_written(program, backends)
         self.name = name
         self.origins = origins
         self._backends = backends

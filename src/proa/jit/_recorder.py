@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from proa import _C_ops, runtime
+from proa import _C_ops
 from proa._C import Tensor
 from proa._capture.recorder import ProgramRecorder
 from proa._frames import warn
 from proa.ir import Program
+from proa.runtime._network import load_as_written
 from proa.transforms import without_dead_code
 
 
@@ -62,5 +63,5 @@ class TracingRecorder(ProgramRecorder):
         known = {x.slot: x.tensor for x in state.real_tensors()}
         slots = [state.input_slots[value] for value in recorded.inputs]
         inputs = [known[x] if x in known else state.slots.finder(x)() for x in slots]  # type: ignore[misc]
-        (result,) = runtime.load(without_dead_code(program), ("cpu",)).execute(inputs)
+        (result,) = load_as_written(without_dead_code(program), ("cpu",)).execute(inputs)
         return _C_ops.detach(result)

@@ -17,6 +17,7 @@ from proa.ir import literal
 from proa.ir._collector import collector_paused
 from proa.ir._descriptor import exact_key
 from proa.lazy._lowering import Number, lower
+from proa.runtime._network import load_as_written
 
 _MAX_STRUCTURES = 512
 _MAX_PROGRAMS = 64
@@ -101,7 +102,7 @@ class Structure:
             with _debug.timed(title), collector_paused():
                 program = lower(work, numbers, self._fed)
                 _debug.show(_debug.Level.PROGRAMS, "program of lazy steps", lambda: program)
-                self.network = runtime.load(program, self._programs.backends)
+                self.network = load_as_written(program, self._programs.backends)
         except Exception as error:
             self._is_refused = True
             warnings.warn(

@@ -53,6 +53,11 @@ class Declared(NamedTuple):
     is_required: bool = True
 
 
+def load_as_written(program: Program, backends: Sequence[str | Backend]) -> Network:
+    """For what stands in for eager code, and so should round as that does."""
+    return Network(program.runnable(), resolve_backends(backends), optimize=False)
+
+
 class Network:
     """A loaded program. It may be run from several threads at once.
 
@@ -60,7 +65,9 @@ class Network:
     symbolic sizes has none until it has run.
     """
 
-    def __init__(self, program: Program, backends: Sequence[Backend]) -> None:
+    def __init__(
+        self, program: Program, backends: Sequence[Backend], *, optimize: bool = True
+    ) -> None:
         self.input_names = _names(program.inputs, "input")
         self.output_names = _names(program.outputs, "output")
         self._defaults = {
@@ -72,22 +79,24 @@ class Network:
         self._routine: Routine | None = None
         self._run: Callable[[Sequence[Tensor]], list[Tensor] | None]
         if any(op.type in RUNTIME_OPS for op in program.walk()):
-            self._load_in_stages(program)
+            self._load_in_stages(program, optimize)
             return
-        self.program = prepared(program, self._assigner)
+        self.program = prepared(program, self._assigner, optimize)
         as_written = program if _has_symbols(program) else None
         self._planners = [Planner(self.program, as_written, self._assigner, _MAX_PLANS)]
         self._run = self._planners[0].run
 
-    def _load_in_stages(self, program: Program) -> None:
+    def _load_in_stages(self, program: Program, optimize: bool) -> None:
         assigner = self._assigner
         # Rewriting leaves checks of sizes behind, so with symbols each stage is prepared by itself.
         is_fixed = not _has_symbols(program) and not any(map(symbols_of, program.ops))
         with paused():
-            self.program = prepared(program, assigner) if is_fixed else expand_gradients(program)
+            self.program = (
+                prepared(program, assigner, optimize) if is_fixed else expand_gradients(program)
+            )
 
         def make_planner(stage: Program) -> Planner:
-            ready = stage if is_fixed else prepared(stage, assigner)
+            ready = stage if is_fixed else prepared(stage, assigner, optimize)
             return Planner(
                 ready, stage if _has_symbols(stage) else None, assigner, _MAX_STAGE_PLANS
             )

@@ -16,15 +16,23 @@ from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._constants import Constants
 from proa.runtime._locks import ForkSafeLock
 from proa.runtime._plan import Plan
-from proa.transforms import check_sizes, decompose, expand_gradients, simplify, specialize
+from proa.transforms import (
+    check_sizes,
+    decompose,
+    expand_gradients,
+    optimize,
+    simplify,
+    size_checks,
+    specialize,
+)
 
 _Shapes = tuple[tuple[int, ...], ...]
 
 
-def prepared(program: Program, assigner: Assigner) -> Program:
+def prepared(program: Program, assigner: Assigner, optimizes: bool) -> Program:
     """The program in the ops that the backends want."""
     with _debug.timed(f"prepared a program of {len(program.ops)} ops"), paused():
-        program = simplify(expand_gradients(program))
+        program = (optimize if optimizes else simplify)(expand_gradients(program))
         program = simplify(decompose(program, assigner.keeps_whole))
     _debug.show(Level.PROGRAMS, "loaded program", lambda: program)
     return program
@@ -37,7 +45,8 @@ class Planner:
         self, program: Program, as_written: Program | None, assigner: Assigner, most_plans: int
     ) -> None:
         """`program` is prepared. If it has symbolic sizes, `as_written` has their checks."""
-        self._program, self._as_written = program, as_written
+        self._program = program
+        self._checks = as_written and size_checks(as_written)
         self._assigner = assigner
         self._most_plans = most_plans
         self._constants = Constants(program.constants)
@@ -77,8 +86,8 @@ class Planner:
     def _make_plan(self, shapes: _Shapes) -> Plan:
         program = self._program
         with _debug.timed(f"planned {len(program.ops)} ops"), paused(), collector_paused():
-            if self._as_written is not None:
-                check_sizes(self._as_written, shapes)
+            if self._checks is not None:
+                check_sizes(self._checks, shapes)
             values = [*program.inputs, *(value for op in program.ops for value in op.outputs)]
             if not all(is_concrete(value.shape) for value in values):
                 program = specialize(program, shapes)

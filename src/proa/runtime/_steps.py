@@ -30,12 +30,15 @@ class KernelStep:
         return (*self.inputs, *self.outputs)
 
 
+CURVES = ("gelu", "gelu_tanh", "silu")
+
+
 class Activation(NamedTuple):
-    """A clamp, and then GELU."""
+    """A clamp, and then a curve."""
 
     low: float = -math.inf
     high: float = math.inf
-    gelu: bool = False
+    curve: int = 0  # counts from 1 along CURVES
 
 
 @dataclass(slots=True)

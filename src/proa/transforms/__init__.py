@@ -6,12 +6,13 @@ Gradients are expanded first: they follow the identity of values, which `simplif
 from proa.transforms._batching import batch
 from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
+from proa.transforms._inference import optimize
 from proa.transforms._products import vjp_program
 from proa.transforms._rehearsal import Rehearsal
 from proa.transforms._resize import resized
 from proa.transforms._rewriter import without_dead_code
 from proa.transforms._simplify import simplify
-from proa.transforms._specialize import check_sizes, specialize
+from proa.transforms._specialize import check_sizes, size_checks, specialize
 
 __all__ = [
     "Rehearsal",
@@ -19,8 +20,10 @@ __all__ = [
     "check_sizes",
     "decompose",
     "expand_gradients",
+    "optimize",
     "resized",
     "simplify",
+    "size_checks",
     "specialize",
     "vjp_program",
     "without_dead_code",

@@ -45,7 +45,7 @@ def rounded(number: Scalar, dtype: DType) -> Scalar | None:
     if dtype.is_floating_point and number in (0, 1):
         return float(number)
     filled = _run("full", [(), number, dtype])
-    return None if filled is None else _item(filled[0])
+    return None if filled is None else item(filled[0])
 
 
 def folded_fill(op: OpDesc) -> Scalar | None:
@@ -53,7 +53,7 @@ def folded_fill(op: OpDesc) -> Scalar | None:
     if None in map(fill_of, op.operands):
         return None
     results = _evaluate(op, [_filled(value, (1,) * value.ndim) for value in op.operands])
-    return None if results is None else _item(results[0])
+    return None if results is None else item(results[0])
 
 
 class ConstantFolder:
@@ -63,7 +63,7 @@ class ConstantFolder:
         self._constants = program.constants
         self._budget = _ALLOWANCE + 2 * sum(map(_elements, program.constants))
 
-    def fold(self, op: OpDesc) -> tuple[Value, ...] | None:
+    def fold(self, op: OpDesc, keeps_views: bool = False) -> tuple[Value, ...] | None:
         constants = self._constants
         if constants.keys().isdisjoint(op.inputs) or op.type == "expand":
             return None
@@ -79,11 +79,16 @@ class ConstantFolder:
             return None
         self._budget -= size
         values = tuple([Value(output.shape, output.dtype) for output in op.outputs])
-        if OPS[op.type].kind == "view":
+        if OPS[op.type].kind == "view" and not keeps_views:
             with paused():
                 results = [_C_ops.clone(result) for result in results]
         constants.update(zip(values, results, strict=True))
         return values
+
+    def release(self, value: Value) -> None:
+        """Drops a constant that nothing will read, which makes room for others."""
+        if self._constants.pop(value, None) is not None:
+            self._budget += _elements(value)
 
 
 def _elements(value: Value) -> float:
@@ -119,7 +124,7 @@ def _run(op_type: str, arguments: Sequence[Any]) -> Sequence[Tensor] | None:
     return results if isinstance(results, tuple) else (results,)
 
 
-def _item(tensor: Tensor) -> Scalar:
+def item(tensor: Tensor) -> Scalar:
     with paused():
         number: Scalar = tensor.item()
     return number

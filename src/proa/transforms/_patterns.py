@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from proa import ir
 from proa.ir import OpDesc, OpInfo, Value
@@ -12,6 +12,8 @@ from proa.transforms._fitting import broadcast_to, plainly_expands
 # Longer concatenations are not searched, which keeps the pass linear.
 _MAX_PIECES = 64
 
+_P = TypeVar("_P")
+
 
 # Returns a value of exactly the type of the op's one output, or None.
 Pattern: TypeAlias = Callable[[OpDesc], Value | None]
@@ -19,7 +21,7 @@ Pattern: TypeAlias = Callable[[OpDesc], Value | None]
 Selector: TypeAlias = str | Callable[[OpInfo], bool]
 
 
-def by_op_type(table: Sequence[tuple[Selector, Pattern]]) -> dict[str, list[Pattern]]:
+def by_op_type(table: Sequence[tuple[Selector, _P]]) -> dict[str, list[_P]]:
     return {
         name: [
             pattern

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -28,6 +28,15 @@ def specialize(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> Pro
     return _Specializer(program, [tuple(shape) for shape in input_shapes]).run()
 
 
+def size_checks(program: Program) -> Program:
+    """For `check_sizes`: one op of each kind that has symbols, such as those of a single layer."""
+    kinds: dict[Hashable, OpDesc] = {}
+    for op in program.ops:
+        operands = [x and (x.shape, x.dtype, x.weak, x.number) for x in op.inputs]
+        kinds.setdefault((op.descriptor, *operands) if op.type in OPS else op, op)
+    return Program(program.inputs, [op for op in kinds.values() if ir.symbols_of(op)])
+
+
 def check_sizes(program: Program, input_shapes: Sequence[tuple[int, ...]]) -> None:
     """Runs the checks of a program as it was written: rewriting an op leaves its checks behind."""
     specializer = _Specializer(program, [tuple(shape) for shape in input_shapes])
@@ -40,6 +49,7 @@ class _Specializer(Rewriter):
     def __init__(self, old: Program, shapes: list[tuple[int, ...]]) -> None:
         super().__init__(old)
         self._sizes: dict[str, int] = {}
+        self._evaluated: dict[SymbolicSize, ir.Size] = {}
         self._fresh = {
             name
             for op in old.walk()
@@ -77,8 +87,12 @@ class _Specializer(Rewriter):
 
     def _bound(self, parameter: Any) -> Any:
         if isinstance(parameter, tuple):
-            return tuple(map(self._bound, parameter))
-        return self._size(parameter) if isinstance(parameter, SymbolicSize) else parameter
+            return tuple([x if type(x) is int else self._bound(x) for x in parameter])
+        if not isinstance(parameter, SymbolicSize):
+            return parameter
+        if parameter not in self._evaluated:
+            self._evaluated[parameter] = self._size(parameter)
+        return self._evaluated[parameter]
 
     def replacement(self, value: Value) -> Value:
         if isinstance(value.number, SymbolicSize):

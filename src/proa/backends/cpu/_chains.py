@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proa.backends.cpu._layers import LAYERS
-from proa.ir import Block, CallDescriptor, OpDesc, Program, Value
-from proa.runtime._steps import Activation
+from proa.ir import OPS, Block, Builder, CallDescriptor, OpDesc, Program, Value
+from proa.rules.dtypes import DType
+from proa.runtime._steps import CURVES, Activation
+from proa.transforms import decompose, simplify
 from proa.transforms._folding import finite_number, rounded
 
 _FLOORS, _CEILINGS = ("maximum", "clamp_min"), ("minimum", "clamp_max")
-_GELU_SCALE = -math.sqrt(0.5)
 
 
 @dataclass
@@ -55,9 +57,7 @@ class Chains:
             chain.ops.append(relu)
         low = 0.0 if relu else self._take_bound(chain, _FLOORS, -math.inf)
         high = self._take_bound(chain, _CEILINGS, math.inf)
-        gelu = self._gelu_of(chain.result)
-        chain.ops += gelu
-        chain.activation = Activation(low, high, bool(gelu))
+        chain.activation = Activation(low, high, self._take_curve(chain))
         self._available.difference_update(chain.ops)
         return chain
 
@@ -86,21 +86,54 @@ class Chains:
         chain.ops.append(op)
         return bound
 
-    def _gelu_of(self, value: Value) -> list[OpDesc]:
-        """The op itself, or its composite: value * (0.5 * erfc(value * scale))."""
-        if whole := self._sole_reader(value, ("gelu",)):
-            return [whole]
-        readers = self._readers[value]
-        if len(readers) != 2 or (scaled := readers[0]) is None:
-            return []
-        if not self._fits(scaled, value, ("mul",)) or not _scales(scaled, value, _GELU_SCALE):
-            return []
-        erfc = self._sole_reader(scaled.outputs[0], ("erfc",))
-        halved = erfc and self._sole_reader(erfc.outputs[0], ("mul",))
-        if erfc is None or halved is None or not _scales(halved, erfc.outputs[0], 0.5):
-            return []
-        gated = self._sole_reader(halved.outputs[0], ("mul",))
-        return [scaled, erfc, halved, gated] if gated and gated is readers[1] else []
+    def _take_curve(self, chain: Chain) -> int:
+        value = chain.result
+        for number, name in enumerate(CURVES, 1):
+            if whole := self._sole_reader(value, (name,)):
+                chain.ops.append(whole)
+                return number
+            if parts := self._parts_like(_composite(name, value.dtype), value):
+                chain.ops += parts
+                return number
+        return 0
+
+    def _parts_like(self, model: Program, value: Value) -> list[OpDesc]:
+        """The ops that do to `value` what the model's do to its input, and serve nothing else."""
+        twins, parts = {model.inputs[0]: value}, []
+        for part in model.ops:
+            wanted = [twins.get(x) or _rounded_number(x, value) for x in part.operands]
+            for op in self._readers[next(twins[x] for x in part.operands if x in twins)]:
+                if (
+                    op in self._available
+                    and op
+                    and op.type == part.type
+                    and op.outputs[0].shape == value.shape
+                ):
+                    found = [
+                        x if x in twins.values() else _rounded_number(x, value) for x in op.operands
+                    ]
+                    if found == wanted:
+                        twins[part.outputs[0]] = op.outputs[0]
+                        parts.append(op)
+                        break
+            else:
+                return []
+        inner = list(twins.values())[:-1]
+        return parts if all(op in parts for x in inner for op in self._readers[x]) else []
+
+
+@functools.cache
+def _composite(op_type: str, dtype: DType) -> Program:
+    """An activation as a backend that wants its parts gets it."""
+    program = Program([Value((2,), dtype)])
+    with Builder(program):
+        program.outputs = [OPS[op_type].make(*program.inputs)]
+    return simplify(decompose(program))
+
+
+def _rounded_number(operand: Value, beside: Value) -> object:
+    number = finite_number(operand)
+    return None if number is None else rounded(number, beside.dtype)
 
 
 def fuse_chains(
@@ -133,11 +166,6 @@ def _as_call(ops: list[OpDesc]) -> OpDesc:
 
 def _other(op: OpDesc, value: Value) -> Value:
     return op.operands[op.operands[0] is value]
-
-
-def _scales(product: OpDesc, value: Value, factor: float) -> bool:
-    number = finite_number(_other(product, value))
-    return number is not None and rounded(number, value.dtype) == rounded(factor, value.dtype)
 
 
 def _is_bias(addend: Value, layer: OpDesc) -> bool:
