@@ -50,7 +50,7 @@ def sampled_cases(seed, families, count):
 
 def usable(generated):
     return [
-        Case(case.name, case.model, case.data_sets, case.rtol, case.atol)
+        Case(case.name, case.model, data_sets_of(case), case.rtol, case.atol)
         for case in generated
         if all(
             x.type.tensor_type.elem_type in TYPES
@@ -58,6 +58,15 @@ def usable(generated):
         )
         and all(node.domain in ("", "ai.onnx") for node in case.model.graph.node)
     ]
+
+
+def data_sets_of(case):
+    """ONNX works out two inverse DFTs in float32, whose noise is past their own tolerance."""
+    if case.name not in ("test_dft_inverse", "test_dft_inverse_opset19"):
+        return case.data_sets
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    return [(inputs, [np.stack([exact.real, exact.imag], -1).astype(np.float32)])]
 
 
 def as_array(data):

@@ -79,6 +79,20 @@ def test_the_module_may_change_its_dtype():
     assert proa.autograd.gradgradcheck(load().double(), (x,))
 
 
+def test_running_statistics_are_buffers():
+    model = parsed(
+        """g (float[n, 2] x) => (y) {
+            shared = Identity(var)
+            y = BatchNormalization(x, scale, bias, mean, shared)
+        }""",
+        **{name: np.ones(2, np.float32) for name in ("scale", "bias", "mean", "var")},
+    )
+    module = proa.onnx.load(model)
+    assert [name for name, _ in module.named_buffers()] == ["mean", "var"]
+    module.load_state_dict(module.state_dict() | {"mean": proa.full((2,), 3.0)})
+    assert proa.allclose(module(proa.full((1, 2), 3.0)), proa.ones(1, 2))
+
+
 def test_awkward_names_give_distinct_keys():
     names = ["forward", "a.b", "a", "a.b.c", "/a/b", "..", "__class__", "training.x"]
     listed = ", ".join(f'"{name}"' for name in names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import onnx_ir
 from onnx.defs import OpSchema
@@ -127,7 +128,7 @@ def _check_signature(node: onnx_ir.Node, schema: OpSchema) -> None:
             else f"at most {schema.max_input}"
         )
         raise refuse(f"has {len(node.inputs)} inputs, but takes {bound}")
-    declared = schema.attributes
+    declared: Mapping[str, Any] = schema.attributes
     for name, attribute in node.attributes.items():
         if name not in declared:
             raise refuse(f"has the attribute {quoted(name)}, which the op lacks in this opset")

@@ -131,7 +131,7 @@ def _cast(node: Node, x: Array) -> Array:
 
 @_folds("Unsqueeze")
 def _unsqueeze(node: Node, x: Array, *_: Array) -> Array:
-    return np.expand_dims(x, tuple(node.ints(1, "axes") or ()))
+    return _like(np.expand_dims(x, tuple(node.ints(1, "axes") or ())), x)
 
 
 @_folds("Squeeze")

@@ -110,7 +110,7 @@ class Frame:
         self.items.update(zip(node.outputs, results, strict=False))
 
     def _attributes(self, node: onnx_ir.Node) -> dict[str, onnx_ir.Attr]:
-        found = dict(defaults_of(node.domain, node.op_type, self.opsets[node.domain]))
+        found = dict(defaults_of(node.domain, node.op_type, self.opsets.get(node.domain, 1)))
         for name, attribute in node.attributes.items():
             if attribute.ref_attr_name is None:
                 found[name] = attribute

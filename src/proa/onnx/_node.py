@@ -10,10 +10,9 @@ import onnx_ir
 
 from proa import _C_ops as ops
 from proa._C import Tensor
-from proa._capture.sizes import wrapped
 from proa.onnx._errors import UnsupportedError
 from proa.onnx._evaluation import demanded, origins, partly_known, peeked, recorded
-from proa.onnx._values import Array, Item, Known, as_tensor
+from proa.onnx._values import Array, Item, Known, as_int, as_tensor
 from proa.rules.dtypes import DType
 
 if TYPE_CHECKING:
@@ -132,11 +131,11 @@ class Node:
 
     def _numbers_in(self, item: Tensor | Known, what: str) -> list[Any]:
         if isinstance(item, Known) and item.is_symbolic:
-            return [wrapped(x) for x in item.array.flat]
+            return [as_int(x) for x in item.array.flat]
         if isinstance(item, Tensor) and item._symbol and self._follows_data(item):
             flat = ops.reshape(item, (int(math.prod(item.shape)),))
             known = partly_known(*recorded(flat))
-            return [flat[i] if x is None else wrapped(x) for i, x in enumerate(known)]
+            return [flat[i] if x is None else as_int(x) for i, x in enumerate(known)]
         return [int(x) for x in demanded(item, what).flat]
 
     def _follows_data(self, tensor: Tensor) -> bool:
@@ -176,8 +175,6 @@ class Node:
 
 def as_size(number: Any) -> int:
     """Makes a symbolic size of a recorded 0-d tensor."""
-    return (
-        ops.full((number, 0), False, number.dtype).shape[0]
-        if isinstance(number, Tensor)
-        else number
-    )
+    sizes: Any = (number, 0)
+    size: int = ops.full(sizes, 0, number.dtype).shape[0] if isinstance(number, Tensor) else number
+    return size

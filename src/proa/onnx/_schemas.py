@@ -54,7 +54,7 @@ def body_of(
         raise UnsupportedError(f"it needs {node.op_type}, which is not supported")
     if schema.has_function:
         version = _nearest(schema.function_opset_versions, opset)
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+        return _parsed(schema.get_function_with_opset_version(version))
     proto = onnx.helper.make_node(
         node.op_type,
         [f"x{i}" if item is not None else "" for i, item in enumerate(inputs)],
@@ -68,12 +68,18 @@ def body_of(
         proto.SerializeToString(),
         [_type_of(item).SerializeToString() for item in inputs],
     )
-    function = onnx.FunctionProto.FromString(body)
+    function = _parsed(body)
     if not function.node:
         raise ModelError("ONNX defines no result for these attributes and inputs")
     given = {name for inner in function.node for name in inner.output}
     unwanted = [name for name in function.output if name not in given]
     function.node.extend(onnx.helper.make_node("Identity", [""], [name]) for name in unwanted)
+    return function
+
+
+def _parsed(body: bytes) -> onnx.FunctionProto:
+    function = onnx.FunctionProto()
+    function.ParseFromString(body)
     return function
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx_ir
@@ -14,6 +14,7 @@ from proa._C import Tensor
 from proa._capture.sizes import wrapped
 from proa._exchange import import_array, to_numpy
 from proa.autograd._recorder import paused
+from proa.ir import Size
 from proa.onnx._errors import ModelError, UnsupportedError
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
@@ -59,6 +60,11 @@ def array_of(tensor: Tensor) -> Array:
         return to_numpy(tensor, force=True).copy()
 
 
+def as_int(size: Size) -> int:
+    """A size as ops take it. Like those in `Tensor.shape`, a symbolic one passes for an int."""
+    return cast(int, wrapped(size))
+
+
 class Known:
     """A tensor whose elements are known at import. It leaves no op unless one reads it.
 
@@ -90,13 +96,15 @@ class Known:
                 if self.dtype is dtypes.bfloat16:
                     self._real = ops.cast(Known(self.array.astype("float32")).real(), self.dtype)
                 else:
-                    self._real = import_array(np.require(self.array, None, "CW"), shared=False)
+                    self._real = import_array(
+                        np.require(self.array, None, ("C", "W")), shared=False
+                    )
         return self._real
 
     def tensor(self) -> Tensor:
         """An operand for ops, recorded or not."""
         if self.is_symbolic:
-            parts = [ops.full((1,), wrapped(x), dtypes.int64) for x in self.array.flat]
+            parts = [ops.full((1,), as_int(x), dtypes.int64) for x in self.array.flat]
             return ops.reshape(ops.cat(parts, 0), self.shape).to(self.dtype)
         recorder = _C.recorder_for(None)
         if recorder is None:

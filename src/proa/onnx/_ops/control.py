@@ -15,7 +15,7 @@ from proa._C import Tensor
 from proa._capture.blocks import tracing_block
 from proa._capture.control import cond, while_loop
 from proa._capture.recorder import ProgramRecorder
-from proa._capture.sizes import unwrapped, wrapped
+from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError
 from proa.autograd._recorder import active
 from proa.functions._movement import along
@@ -25,7 +25,7 @@ from proa.onnx._evaluation import demanded, peeked
 from proa.onnx._graphs import graphs_in, initial
 from proa.onnx._node import Node, converter
 from proa.onnx._schemas import plain
-from proa.onnx._values import Item, Known, as_tensor
+from proa.onnx._values import Item, Known, as_int, as_tensor
 from proa.rules import dtypes
 
 _MOST_UNROLLED_NODES = 512
@@ -133,7 +133,7 @@ class _Loop(NamedTuple):
         if any(size is None for shape, _ in types for size in shape):
             raise Undecided("the shape of a scan output is computed by the body")
         is_sized = self.is_exact and not isinstance(self.count, Tensor)
-        capacity = wrapped(size_max(unwrapped(self.count), 0)) if is_sized else _FIRST_CAPACITY
+        capacity = as_int(size_max(unwrapped(self.count), 0)) if is_sized else _FIRST_CAPACITY
         buffers = [ops.full((capacity, *shape), 0, dtype) for shape, dtype in types]
 
         def holds(counter: Tensor, goes_on: Tensor, *_: object) -> Tensor:
@@ -188,7 +188,7 @@ def _trip_count(item: Item) -> Any:
     if item is None:
         return None
     if isinstance(item, Known):
-        return wrapped(item.array.item())
+        return as_int(item.array.item())
     known = peeked(item)
     return ops.reshape(as_tensor(item), ()) if known is None else int(known.item())
 

@@ -10,14 +10,14 @@ import numpy as np
 import proa
 from proa import _C_ops as ops
 from proa._C import Tensor
-from proa._capture.sizes import SymInt, unwrapped, wrapped
+from proa._capture.sizes import SymInt, unwrapped
 from proa._errors import ShapeError
 from proa.functions._arguments import replaced, surely_equal
 from proa.ir._sizes import broadcast_size, size_max, size_min
 from proa.nn.functional._padding import pad as padded
 from proa.onnx._limits import check_shape
 from proa.onnx._node import Node, as_size, converter
-from proa.onnx._values import Known, dtype_of
+from proa.onnx._values import Known, as_int, dtype_of
 from proa.rules import dtypes
 
 _ENDLESS = 2**31 - 1  # exporters write this, or more, for "to the end"
@@ -62,7 +62,7 @@ def range_of(node: Node) -> Tensor:
         (start,), (limit,), (delta,) = map(node.numbers, range(3))
         count = -((start - limit) // delta)
         is_tensor = isinstance(count, Tensor)
-        count = as_size(count.clamp_min(0)) if is_tensor else wrapped(size_max(unwrapped(count), 0))
+        count = as_size(count.clamp_min(0)) if is_tensor else as_int(size_max(unwrapped(count), 0))
     check_shape("the result", (count,))
     return (ops.iota(count) * delta + start).to(dtype)
 
@@ -125,7 +125,7 @@ def expand(node: Node) -> Tensor:
     ndim = max(x.ndim, len(wanted))
     own, wanted = ([1] * (ndim - len(sizes)) + list(sizes) for sizes in (x.shape, wanted))
     pairs = [(unwrapped(a), unwrapped(b)) for a, b in zip(own, wanted, strict=True)]
-    shape = [wrapped(broadcast_size(a, b)) for a, b in pairs]
+    shape = [as_int(broadcast_size(a, b)) for a, b in pairs]
     check_shape("the result", shape)
     return ops.expand(x, shape)
 
@@ -154,7 +154,7 @@ def split(node: Node) -> tuple[Tensor, ...]:
     )
     if not sizes:
         each = (total + count - 1) // count if node.opset >= 18 else total // count
-        ends = [wrapped(size_min(unwrapped(each * i), unwrapped(total))) for i in range(count + 1)]
+        ends = [as_int(size_min(unwrapped(each * i), unwrapped(total))) for i in range(count + 1)]
         sizes = (
             [ends[i + 1] - ends[i] for i in range(count)] if node.opset >= 18 else [each] * count
         )
@@ -202,7 +202,7 @@ def _bound(bound: Any, size: int) -> Any:
         return size if bound > 0 else 0
     if isinstance(bound, SymInt) and not bound.size >= 0:
         is_negative = size_min(size_max(-bound.size, 0), 1)
-        return wrapped(size_max(bound.size + is_negative * unwrapped(size), 0))
+        return as_int(size_max(bound.size + is_negative * unwrapped(size), 0))
     return bound
 
 
@@ -243,7 +243,7 @@ def _filled(node: Node, amounts: list[int]) -> Tensor:
 def _cropped_and_added(amount: Any) -> tuple[Any, Any]:
     if isinstance(amount, Tensor):
         return as_size(ops.relu(-amount)), as_size(ops.relu(amount))
-    return wrapped(size_max(-unwrapped(amount), 0)), wrapped(size_max(unwrapped(amount), 0))
+    return as_int(size_max(-unwrapped(amount), 0)), as_int(size_max(unwrapped(amount), 0))
 
 
 def _continued(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
@@ -257,7 +257,7 @@ def _continued(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tens
     elif mode == "wrap":
         places = ops.remainder(places, size)
     elif mode == "reflect":
-        period = wrapped(size_max(unwrapped(2 * size - 2), 1))
+        period = as_int(size_max(unwrapped(2 * size - 2), 1))
         places = ops.sub(size - 1, ops.abs(ops.remainder(places, period) - (size - 1)))
     else:
         raise ValueError(f"mode {mode!r} is none of constant, edge, reflect and wrap")
