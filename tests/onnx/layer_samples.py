@@ -143,8 +143,7 @@ def max_unpool(draw):
 
 
 @sample
-def col2im(draw):
-    rank = draw.number(1, 2)  # on three axes ONNX Runtime disagrees with ONNX's reference
+def col2im(draw, rank=2):
     size, block = np.array(draw.numbers(5, 7, rank)), np.array(draw.numbers(1, 3, rank))
     steps, gaps, pads = (
         draw.numbers(1, 2, rank),

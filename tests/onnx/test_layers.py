@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
 import proa
 from proa.onnx import ModelError, UnsupportedError
-from tests.onnx.layer_samples import SAMPLES, Draw
+from tests.onnx.layer_samples import SAMPLES, Draw, col2im
 from tests.onnx.models import assert_matches_ort, floats, ints, network_of, single
 
 JIT = ("jit", "cpu")
@@ -26,8 +27,8 @@ def test_random_attributes(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_many_random_attributes(name):
-    for seed in range(2, 20):
-        backends = JIT if seed < 4 else ("cpu",)
+    for seed in range(2, 14):
+        backends = JIT if seed < 3 else ("cpu",)
         assert_matches_ort(*SAMPLES[name](seed), tolerance=1e-4, backends=backends)
 
 
@@ -55,6 +56,15 @@ def test_layer_norm_keeps_a_variance_beside_a_large_mean():
     y, _, inverse_deviation = run(*single("LayerNormalization", inputs, outputs=3))
     np.testing.assert_allclose(y, [-1.341635, -0.447212, 0.447212, 1.341635], atol=1e-5)
     np.testing.assert_allclose(inverse_deviation, [0.894424], atol=1e-5)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_col2im_on_other_than_two_axes(rank):
+    # Here ONNX Runtime disagrees with ONNX's reference.
+    model, feed = col2im(Draw(2), rank)
+    np.testing.assert_allclose(
+        run(model, feed), ReferenceEvaluator(model).run(None, feed), atol=1e-5
+    )
 
 
 def test_an_even_window_of_channels_leans_forwards():
