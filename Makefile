@@ -16,6 +16,7 @@ build: $(VENV)/.has-base
 		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(BIN)/python
 	@$(BIN)/cmake --build build
 	@$(BIN)/cmake --install build --prefix src >/dev/null
+	@$(BIN)/python -m compileall -q src
 
 demo: $(VENV)/.has-plot build
 	$(BIN)/proa demo

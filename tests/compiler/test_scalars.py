@@ -1,5 +1,7 @@
 """Every elementwise op and every cast gives the bits that its eager kernel gives."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -33,7 +35,7 @@ def test_elementwise_ops(dtype):
     def every_op(mask, *operands):
         results = []
         for name in names:
-            remaining = iter(operands)
+            remaining = itertools.cycle(operands)
             arguments = [
                 mask if type_ is Type.MASK else 0.75 if type_ is Type.FLOAT else next(remaining)
                 for _, type_ in ir.OPS[name].arguments

@@ -22,23 +22,22 @@ from tests.ops.rows import ROWS
 from tests.ops.table import DTYPES, Drawn
 
 NUMBERS = (True, 3, 1.5)
+WHOLE = ("eager", "cpu")  # the kernel library, on which even a quick run takes every case
 
 
 def for_ops(condition=lambda row: True):
     names = [name for name, row in ROWS.items() if condition(row)]
     pairs = [
-        pytest.param(op, mode, marks=[pytest.mark.slow] * (ROWS[op].costly and mode != "eager"))
+        pytest.param(op, mode, marks=[pytest.mark.slow] * (ROWS[op].costly and mode not in WHOLE))
         for op, mode in itertools.product(names, MODES)
     ]
     return pytest.mark.parametrize("op, mode", pairs)
 
 
-def each(cases, mode, full, quick=None):
-    """All the cases, or in a quick run a seeded few where a mode is slow."""
-    limit = 1 if mode == "jit" else None if mode in ("eager", "cpu") else quick
-    if not full and cases and cases[0].row.costly:
-        return cases[:1]
-    if full or limit is None or len(cases) <= limit:
+def each(cases, mode, full, quick=1):
+    """All the cases, or in a quick run a seeded few where a mode transforms or compiles."""
+    limit = 1 if mode == "jit" else quick
+    if full or mode in WHOLE or len(cases) <= limit:
         return cases
     return random.Random(cases[0].label + mode).sample(cases, limit)
 
@@ -110,7 +109,7 @@ def check_dtypes(case, mode):
 
 @for_ops(lambda row: any(spec.dtype is None for spec in specs_in(row.samples[0])))
 def test_dtypes(op, mode, full):
-    for case in each(dtype_cases(op), mode, full, quick=1 if mode == "symbolic" else None):
+    for case in each(dtype_cases(op), mode, full):
         with naming(case):
             check_dtypes(case, mode)
 
@@ -144,7 +143,7 @@ def promotion_cases(row):
 
 @for_ops(lambda row: len(operand_positions(row)) == 2 and not row.op.endswith("_grad"))
 def test_promotion(op, mode, full):
-    for case in each(promotion_cases(op), mode, full, quick=8):
+    for case in each(promotion_cases(op), mode, full, quick=4):
         with naming(case):
             check_dtypes(case, mode)
 
@@ -159,7 +158,7 @@ def in_place_cases(row):
 
 @for_ops(lambda row: hasattr(ops, f"{row.op}_"))
 def test_in_place(op, mode, full):
-    for case in each(in_place_cases(op), mode, full, quick=2):
+    for case in each(in_place_cases(op), mode, full):
         with naming(case):
             case.check(mode)
 
