@@ -158,7 +158,7 @@ def _expand(_: Node, x: Array, shape: Array) -> Array:
 def _constant_of_shape(node: Node, shape: Array) -> Array:
     if not isinstance(value := node.attr("value"), Known) or not _is_foldable(value):
         raise _Open
-    return _expand(node, value.array.reshape(()), shape)
+    return np.asarray(_expand(node, value.array.reshape(()), shape))
 
 
 @_folds("Range")
