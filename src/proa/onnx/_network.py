@@ -17,7 +17,7 @@ from proa.onnx._values import Known, array_of
 from proa.runtime import Backend, Network
 from proa.runtime._feeds import as_tensor, check_type
 from proa.runtime._locks import ForkSafeLock
-from proa.runtime._network import Declared, wrong_names
+from proa.runtime._network import Declared, load_owned, wrong_names
 
 
 def load_network(source: Source, backends: Sequence[Backend]) -> Network:
@@ -49,7 +49,7 @@ class ModelNetwork(Network):
                 return
             if len(required) == len(self._inputs):
                 model.let_go_of_weights()
-            self._general = self._current = Network(program, backends)
+            self._general = self._current = load_owned(program, backends)
 
     def __getattr__(self, name: str) -> Any:
         if current := self.__dict__.get("_current"):
@@ -117,7 +117,7 @@ class ModelNetwork(Network):
             except Undecided as error:
                 self._learn(error, types)
                 continue
-            self._variants[key] = Network(program, self._backends)
+            self._variants[key] = load_owned(program, self._backends)
             if len(self._variants) > MOST_VARIANTS:
                 self._variants.popitem(last=False)
 

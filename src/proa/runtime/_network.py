@@ -22,7 +22,9 @@ from proa.runtime._plan import Plan
 from proa.runtime._planner import Planner, prepared
 from proa.runtime._routine import Routine
 from proa.runtime._workloads import IWorkload
-from proa.transforms import expand_gradients
+from proa.transforms import expand_gradients, optimize, simplify
+
+_Pass = Callable[[Program], Program]
 
 _MAX_PLANS = 32
 _MAX_STAGE_PLANS = 512  # a loop that grows a tensor meets many shapes in a single run
@@ -55,7 +57,14 @@ class Declared(NamedTuple):
 
 def load_as_written(program: Program, backends: Sequence[str | Backend]) -> Network:
     """For what stands in for eager code, and so should round as that does."""
-    return Network(program.runnable(), resolve_backends(backends), optimize=False)
+    return Network(
+        program.runnable(), resolve_backends(backends), lambda x: simplify(expand_gradients(x))
+    )
+
+
+def load_owned(program: Program, backends: Sequence[Backend]) -> Network:
+    """For a program that nobody else will use: a weight is freed as soon as it is folded."""
+    return Network(program, backends, functools.partial(optimize, consumes=True))
 
 
 class Network:
@@ -66,7 +75,7 @@ class Network:
     """
 
     def __init__(
-        self, program: Program, backends: Sequence[Backend], *, optimize: bool = True
+        self, program: Program, backends: Sequence[Backend], first_pass: _Pass = optimize
     ) -> None:
         self.input_names = _names(program.inputs, "input")
         self.output_names = _names(program.outputs, "output")
@@ -79,24 +88,24 @@ class Network:
         self._routine: Routine | None = None
         self._run: Callable[[Sequence[Tensor]], list[Tensor] | None]
         if any(op.type in RUNTIME_OPS for op in program.walk()):
-            self._load_in_stages(program, optimize)
+            self._load_in_stages(program, first_pass)
             return
-        self.program = prepared(program, self._assigner, optimize)
+        self.program = prepared(program, self._assigner, first_pass)
         as_written = program if _has_symbols(program) else None
         self._planners = [Planner(self.program, as_written, self._assigner, _MAX_PLANS)]
         self._run = self._planners[0].run
 
-    def _load_in_stages(self, program: Program, optimize: bool) -> None:
+    def _load_in_stages(self, program: Program, first_pass: _Pass) -> None:
         assigner = self._assigner
         # Rewriting leaves checks of sizes behind, so with symbols each stage is prepared by itself.
         is_fixed = not _has_symbols(program) and not any(map(symbols_of, program.ops))
         with paused():
             self.program = (
-                prepared(program, assigner, optimize) if is_fixed else expand_gradients(program)
+                prepared(program, assigner, first_pass) if is_fixed else expand_gradients(program)
             )
 
         def make_planner(stage: Program) -> Planner:
-            ready = stage if is_fixed else prepared(stage, assigner, optimize)
+            ready = stage if is_fixed else prepared(stage, assigner, first_pass)
             return Planner(
                 ready, stage if _has_symbols(stage) else None, assigner, _MAX_STAGE_PLANS
             )

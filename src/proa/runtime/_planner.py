@@ -19,8 +19,6 @@ from proa.runtime._plan import Plan
 from proa.transforms import (
     check_sizes,
     decompose,
-    expand_gradients,
-    optimize,
     simplify,
     size_checks,
     specialize,
@@ -29,10 +27,12 @@ from proa.transforms import (
 _Shapes = tuple[tuple[int, ...], ...]
 
 
-def prepared(program: Program, assigner: Assigner, optimizes: bool) -> Program:
+def prepared(
+    program: Program, assigner: Assigner, first_pass: Callable[[Program], Program]
+) -> Program:
     """The program in the ops that the backends want."""
     with _debug.timed(f"prepared a program of {len(program.ops)} ops"), paused():
-        program = (optimize if optimizes else simplify)(expand_gradients(program))
+        program = first_pass(program)
         program = simplify(decompose(program, assigner.keeps_whole))
     _debug.show(Level.PROGRAMS, "loaded program", lambda: program)
     return program

@@ -15,6 +15,7 @@ from proa.runtime._steps import CURVES, Activation
 from proa.transforms import decompose, simplify
 from proa.transforms._folding import finite_number, rounded
 
+_rounded = functools.lru_cache(maxsize=256)(rounded)
 _FLOORS, _CEILINGS = ("maximum", "clamp_min"), ("minimum", "clamp_max")
 
 
@@ -133,7 +134,7 @@ def _composite(op_type: str, dtype: DType) -> Program:
 
 def _rounded_number(operand: Value, beside: Value) -> object:
     number = finite_number(operand)
-    return None if number is None else rounded(number, beside.dtype)
+    return None if number is None else _rounded(number, beside.dtype)
 
 
 def fuse_chains(

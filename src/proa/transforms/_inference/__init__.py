@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from proa.ir import Program
+from proa.transforms._expand import expand_gradients
 from proa.transforms._inference import _activations, _attention, _layers, _norms
 from proa.transforms._inference._layouts import with_channels_last
 from proa.transforms._inference._matching import Matcher
@@ -17,7 +18,14 @@ _PATTERNS = by_op_type(
 
 
 @program_pass
-def optimize(program: Program) -> Program:
-    """Folds weights, and finds the fused ops that are spelled out. Gradients must be expanded."""
-    program = simplify(fold_weights(program))
-    return with_channels_last(fold_weights(Matcher(program, _PATTERNS).run()))
+def optimize(program: Program, consumes: bool = False) -> Program:
+    """Folds weights, and finds the fused ops that are spelled out.
+
+    With `consumes`, the old program loses its constants, so each is freed once it is folded.
+    """
+    expanded = expand_gradients(program)
+    if consumes:
+        program.constants.clear()
+    program = simplify(fold_weights(expanded))
+    program = Matcher(program, _PATTERNS).run()
+    return with_channels_last(fold_weights(program))

@@ -14,10 +14,13 @@ from proa.transforms._rewriter import Rewriter, program_pass, without_dead_code
 
 @program_pass
 def fold_weights(program: Program) -> Program:
-    program = without_dead_code(program)
+    """It empties the old program's constants, or the folded ones would be held beside them."""
     if not program.constants:
-        return program
-    program = without_dead_code(_WeightFolder(program).run())
+        return without_dead_code(program)
+    folder = _WeightFolder(without_dead_code(program))
+    program.constants.clear()
+    folder.old.constants.clear()
+    program = without_dead_code(folder.run())
     with paused():
         for value, tensor in program.constants.items():
             if not tensor.is_contiguous():
