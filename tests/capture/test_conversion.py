@@ -308,20 +308,21 @@ def test_a_kernels_error_reaches_the_functions_handler():
             return -a
 
     fast = compiled(quotient)
-    assert [fast(proa.tensor(6), proa.tensor(n)).item() for n in (2, 0, 3)] == [3, -6, 2]
+    with pytest.warns(proa.jit.CaptureWarning, match="ran eagerly"):
+        assert [fast(proa.tensor(6), proa.tensor(n)).item() for n in (2, 0, 3)] == [3, -6, 2]
 
 
-def test_a_list_that_a_tensor_lengthens_runs_lazily():
+def test_a_list_that_a_tensor_lengthens_and_python_goes_through_runs_lazily():
     def collect(x):
         found = []
         while x > 1:
             x = x / 2
             found.append(x)
-        return proa.stack(found)
+        return proa.stack(found[::-1])
 
     fast = compiled(collect, fullgraph=False)
-    with pytest.warns(proa.jit.CaptureWarning, match="whether this list is changed"):
-        assert [fast(proa.tensor(x)).tolist() for x in (2.0, 8.0)] == [[1], [4, 2, 1]]
+    with pytest.warns(proa.jit.CaptureWarning, match="how long this list is"):
+        assert [fast(proa.tensor(x)).tolist() for x in (2.0, 8.0)] == [[1], [1, 2, 4]]
 
 
 def test_tracebacks_and_ops_show_the_users_lines():

@@ -61,7 +61,8 @@ def test_a_scripted_module_and_its_markers():
 def test_a_script_error_quotes_its_line():
     @jit.script
     def step(x):
-        return x * x.sum().item()
+        if x.ndim:
+            return x * x.sum().item()
 
     with pytest.raises(jit.CaptureError, match=r"(?s)test_script.py:\d+.*x \* x.sum\(\).item\(\)"):
         step(proa.ones(2))

@@ -11,10 +11,11 @@ from proa import _C
 from proa._C import Tensor
 from proa._capture import gradients
 from proa._capture.aliases import Alias, Memory
+from proa._capture.histories import reached
 from proa._capture.journal import Journal
 from proa._capture.source import CaptureError
 from proa._capture.state import State
-from proa._capture.tensors import Traced
+from proa._capture.tensors import Condition, Traced
 from proa.autograd._recorder import recording
 from proa.ir import Block, OpDesc, Value
 from proa.ir import descriptors as described
@@ -34,6 +35,7 @@ class Trace:
         self.writes: dict[Alias, Write] = {}
         self.grads: dict[Traced, Tensor | None] = {}
         self.doubts: dict[Memory, str] = {}
+        self.conditions: list[tuple[Condition, bool]] = []  # each with whether it is met at the end
         self.freed: set[OpDesc] = set()
 
     def new_grads(self) -> dict[Traced, Tensor | None]:
@@ -49,7 +51,7 @@ def tracing_block(state: State, name: str) -> Iterator[Trace]:
     journal, where = trace.journal, builder.source
     outer = builder.block, builder.journal, dict(state.sizes), set(state.rehearsal.freed)
     known, remainders = len(state.externals), len(state.remainders)
-    totals = len(state.slots.totals)
+    totals, conditions = len(state.slots.totals), len(state.conditions)
     grads_known = {x for x in state.real_tensors() if x.grad_known}
     modes = _C.is_grad_enabled(), _C.get_default_dtype()
     builder.block, builder.journal = trace.block, journal
@@ -67,7 +69,11 @@ def tracing_block(state: State, name: str) -> Iterator[Trace]:
                     " earlier runs; set them to None first, as zero_grad does"
                 )
             _note_effects(trace, name)
+            used = reached(value for request in journal.requests for value in request.values)
+            pending = [x for x in state.conditions[conditions:] if used.isdisjoint(x.values)]
+            trace.conditions = [(condition, condition.is_met()) for condition in pending]
     finally:
+        del state.conditions[conditions:]
         trace.freed = state.rehearsal.freed
         builder.block, builder.journal, state.sizes, state.rehearsal.freed = outer
         builder.source = where

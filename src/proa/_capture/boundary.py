@@ -12,9 +12,9 @@ from functools import cached_property
 from proa import _C, _C_ops, runtime
 from proa._C import Tensor
 from proa._capture.gradients import freed_graph_error
-from proa.ir import Program
+from proa.ir import Block, Builder, Program, live_ops
 from proa.runtime._network import load_as_written
-from proa.transforms import Rehearsal, vjp_program
+from proa.transforms import Rehearsal, arrivals, vjp_program
 
 Backends = Sequence[str | runtime.Backend]
 _Positions = tuple[int, ...]
@@ -29,6 +29,8 @@ class DifferentiableProgram:
         self.network = load_as_written(program, backends)
         self.name = name
         self.origins = origins
+        # Of a VJP: for a gradient that is None on some paths, the output that says if it is not.
+        self.gated: dict[int, int] = {}
         self._backends = backends
         self._vjps: dict[tuple[_Positions, _Positions], DifferentiableProgram] = {}
 
@@ -42,6 +44,7 @@ class DifferentiableProgram:
     def vjp(self, outputs: _Positions, inputs: _Positions) -> DifferentiableProgram:
         if (outputs, inputs) not in self._vjps:
             program = vjp_program(self.program, outputs, inputs)
+            gated = self._add_arrivals(program, outputs, inputs)
             cotangents = range(len(self.program.inputs), len(program.inputs))
             self._vjps[outputs, inputs] = DifferentiableProgram(
                 program,
@@ -49,7 +52,23 @@ class DifferentiableProgram:
                 f"the backward of {self.name}",
                 (*self.origins, *cotangents),
             )
+            self._vjps[outputs, inputs].gated = gated
         return self._vjps[outputs, inputs]
+
+    def _add_arrivals(
+        self, vjp: Program, outputs: _Positions, inputs: _Positions
+    ) -> dict[int, int]:
+        own = self.program
+        with Builder(Block()) as builder:
+            gates = arrivals(
+                own.ops, [own.results[i] for i in outputs], [own.inputs[i] for i in inputs]
+            )
+        if added := list(dict.fromkeys(filter(None, gates))):
+            vjp.outputs += added
+            listed = dict.fromkeys([*own.ops, *vjp.ops, *builder.block.ops])
+            vjp.ops = live_ops(list(listed), vjp.outputs)[0]
+            vjp.constants = own.constants
+        return {i: len(inputs) + added.index(gate) for i, gate in enumerate(gates) if gate}
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Runs a program that writes nothing back, as an eager op would run."""
@@ -66,10 +85,14 @@ class Node:
     """What the engine calls. It holds no tensors, so one serves every call of a program."""
 
     def __init__(
-        self, program: DifferentiableProgram, outputs: _Positions, freed_op: str | None = None
+        self,
+        program: DifferentiableProgram,
+        outputs: _Positions,
+        freed_op: str | None = None,
+        hooked: _Positions = (),
     ) -> None:
         self._program = program
-        self._outputs = outputs
+        self._outputs, self._hooked = outputs, hooked
         self.freed_op = freed_op  # set where the program's own backward pass freed the graph
 
     def to_save(self, inputs: Sequence[Tensor], written: Sequence[int]) -> list[Tensor]:
@@ -103,13 +126,20 @@ class Node:
         results: list[Tensor | None] = [None] * len(wanted)
         if bits:
             vjp = program.vjp(tuple(given), tuple(program.origins[bit] for bit in bits))
-            for bit, result in zip(bits, vjp([*saved, *given.values()]), strict=True):
-                results[bit] = result
+            found = vjp([*saved, *given.values()])
+            for position, bit in enumerate(bits):
+                if position not in vjp.gated or found[vjp.gated[position]].item():
+                    results[bit] = found[position]
         return results
 
     def check_target(self, output: int, grads: Sequence[Tensor | None]) -> None:
         """Refuses a gradient by one output of others that the program computed from it."""
         program, target = self._program, self._outputs[output]
+        if target in self._hooked:
+            raise RuntimeError(
+                f"{program.name} puts a hook on one of its results, and a gradient by that result"
+                " cannot be taken from outside; register the hook outside too"
+            )
         bit = len(program.origins) + target
         for other, grad in zip(self._outputs, grads, strict=True):
             if grad is not None and other != target and program.dependencies[other] >> bit & 1:

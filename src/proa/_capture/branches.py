@@ -11,7 +11,7 @@ from proa._C import Tensor
 from proa._capture import gradients
 from proa._capture.aliases import Alias
 from proa._capture.blocks import Trace, appending_to, tracing_block
-from proa._capture.histories import Junction
+from proa._capture.histories import Junction, reached
 from proa._capture.joining import (
     UNDEFINED,
     End,
@@ -24,6 +24,7 @@ from proa._capture.joining import (
     zeros_for_grad,
 )
 from proa._capture.state import State
+from proa._capture.tensors import Condition
 from proa._errors import ShapeError
 from proa.ir import Value, ops
 from proa.rules.dtypes import bool_
@@ -44,19 +45,31 @@ def record_cond(
             for items in zip(first, second, strict=True)
         ]
         owners = list(dict.fromkeys(traced for x in branches for traced in x.grads))
+        gates = []
         for traced in owners:
             before = End.of(state, gradients.get_grad(state, traced))
             ends = [x.grads.get(traced, before) for x in branches]
+            gates.append([x.gates.get(traced, _gate(state, before)) for x in branches])
             if any(end.traced for end in ends):
                 ends = [
                     x if x.traced else End.of(state, zeros_for_grad(state, traced)) for x in ends
                 ]
             pairs.append(ends)
-        results = _join(state, flag, [x.trace for x in branches], pairs)
+        results = _join(state, flag, [x.trace for x in branches], pairs + gates)
         state.catch_up(known)
-        for traced, grad in zip(owners, results[len(first) :], strict=True):
+        grads, found = results[len(first) : len(pairs)], results[len(pairs) :]
+        for traced, grad, gate in zip(owners, grads, found, strict=True):
             traced.grad = grad
+            if isinstance(gate, Tensor) and state.keeps_absent_grads:
+                state.traced(grad).exists = gate
     return tree.unflatten(results[: len(first)])
+
+
+def _gate(state: State, grad: End) -> End:
+    """Whether a `grad` is a tensor."""
+    if grad.traced and grad.traced.exists is not None:
+        return End.of(state, grad.traced.exists)
+    return End.of(state, grad.traced is not None)
 
 
 def as_predicate(state: State, pred: Any) -> Value:
@@ -77,6 +90,7 @@ class _Branch:
                 self.nest = tree.unflatten(leaves)  # the other branch may change the original
                 self._ends = {id(leaf): End.of(state, leaf) for leaf in leaves}
                 self.grads = {x: End.of(state, g) for x, g in self.trace.new_grads().items()}
+                self.gates = {x: _gate(state, end) for x, end in self.grads.items()}
 
     def end(self, leaf: Any) -> End:
         return self._ends.get(id(leaf), End(UNDEFINED))
@@ -111,8 +125,8 @@ def _join(state: State, flag: Value, traces: list[Trace], pairs: list[list[End]]
     count = len(differing)
     for alias, value, own in zip(written, values[count:], has_history, strict=True):
         alias.resume(value, own)
-    for trace in traces:
-        keep_effects(state, trace)
+    for trace, ends in zip(traces, paths, strict=True):
+        keep_effects(state, trace, dict(zip(values, ends, strict=True)))
     memories = [pairs[i][0].memories | pairs[i][1].memories for i in differing]
     tensors = as_tensors(state, values[:count], kinds[:count], memories)
     for i, tensor in zip(differing, tensors, strict=True):
@@ -135,8 +149,14 @@ def roots_first(aliases: Sequence[Alias]) -> list[Alias]:
     return sorted(dict.fromkeys(aliases), key=lambda alias: alias.parent is not None)
 
 
-def keep_effects(state: State, trace: Trace) -> None:
-    """Those that stand whether or not the block runs."""
+def keep_effects(state: State, trace: Trace, ends: dict[Value, Value]) -> None:
+    """Those that stand whether or not the block runs. `ends` has the source of each result."""
+    for condition, is_met in trace.conditions:
+        values = [x for x, end in ends.items() if not reached([end]).isdisjoint(condition.values)]
+        versions = {memory: memory.version for memory in condition.versions}
+        state.conditions.append(
+            Condition(values, versions, functools.partial(bool, is_met), condition.error)
+        )
     for memory, doubt in trace.doubts.items():
         memory.cast_doubt(doubt)
     state.rehearsal.freed |= trace.freed

@@ -164,12 +164,10 @@ def require_unwritten(
     state: State, name: str, outputs: Sequence[Value], read: list[Tensor]
 ) -> None:
     """Eager mode would run the rule later, on whatever the tensors hold by then."""
-    memories = [state.traced(tensor).alias.memory for tensor in read]
-    versions = [memory.version for memory in memories]
     state.require_until_backward(
         outputs,
-        lambda: versions == [memory.version for memory in memories],
         f"a tensor that the backward of {name} reads is modified in place before that runs",
+        [state.traced(tensor).alias.memory for tensor in read],
     )
 
 

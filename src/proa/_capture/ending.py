@@ -41,6 +41,7 @@ class Effects:
     views: list[tuple[Place, list[BaseDescriptor | Selection]]] = field(default_factory=list)
     data: list[tuple[Place, Place]] = field(default_factory=list)
     grads: list[tuple[Place, Place | None]] = field(default_factory=list)
+    absent: list[tuple[Place, Place]] = field(default_factory=list)  # no `grad`, unless the second
     # The rest of each `backward()`: (input, its gradient) pairs, and retain_graph.
     remainders: list[tuple[list[tuple[Place, Place]], bool]] = field(default_factory=list)
 
@@ -126,7 +127,10 @@ class Ending:
 
     def _end_grad(self, traced: Traced, place: Place) -> None:
         if traced.grad is not None:
-            self.effects.grads.append((place, self._place(self._state.traced(traced.grad))))
+            grad = self._state.traced(traced.grad)
+            self.effects.grads.append((place, self._place(grad)))
+            if grad.exists is not None:
+                self.effects.absent.append((place, self._place(self._state.traced(grad.exists))))
         elif traced.external:
             self.effects.grads.append((place, None))
 

@@ -14,6 +14,7 @@ from proa._capture.state import State
 from proa._capture.tensors import External, Remainder, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.ir import SourceLine, Value, ops
+from proa.transforms import arrivals
 
 
 def freed_graph_error(op_type: str) -> RuntimeError:
@@ -100,6 +101,18 @@ def check_outside_histories(state: State, outputs: list[Value], targets: list[Va
         _require_unrelated(state, computed.values(), asked, state.builder.source)
 
 
+def gates(
+    state: State, outputs: Sequence[Value], targets: Iterable[Traced]
+) -> dict[Traced, Tensor]:
+    """For each target that only some paths give a gradient, whether this one does."""
+    if not state.keeps_absent_grads or not state.junctions:
+        return {}
+    values = {x: x.leaf or _target(state, x) for x in targets}
+    found = arrivals(state.builder.block.ops, outputs, list(values.values()))
+    tensors = {gate: state.new_tensor(gate) for gate in found if gate}
+    return {x: tensors[gate] for x, gate in zip(values, found, strict=True) if gate}
+
+
 def check_later_backward(state: State, results: Sequence[Value]) -> None:
     """For results that will be differentiated from outside, by a program of their own."""
     if results:
@@ -111,9 +124,9 @@ def check_later_backward(state: State, results: Sequence[Value]) -> None:
 
 
 def _check_conditions(state: State, outputs: Sequence[Value]) -> None:
-    for values, holds, error in state.conditions:
-        if not holds() and _reached(state, outputs, list(values)):
-            raise error
+    for condition in state.conditions:
+        if not condition.is_met() and _reached(state, outputs, list(condition.values)):
+            raise condition.error
 
 
 def _target(state: State, traced: Traced) -> Value:
@@ -225,15 +238,30 @@ def _total_so_far(state: State, external: External) -> Value:
     return state.new_input(external.value.type, slot, f"{external.value.name}_grad")
 
 
-def accumulate(state: State, traced: Traced, gradient: Value, create_graph: bool) -> None:
+def accumulate(
+    state: State, traced: Traced, gradient: Value, create_graph: bool, exists: Tensor | None
+) -> None:
+    """`exists` is given for a gradient that is None on some paths."""
     earlier, external = get_grad(state, traced), traced.external
+
+    def assign(total: Value, exists: Tensor | None) -> None:
+        grad = state.new_tensor(total)
+        grad._symbol.exists = exists
+        set_grad(state, traced, grad)
+
     if earlier is None:
         if state.is_unguarded and external and not external.grad_assigned:
             gradient = ops.add(_total_so_far(state, external), gradient)
-        return set_grad(state, traced, state.new_tensor(gradient))
-    alias = state.traced(earlier).alias
+        return assign(gradient, exists)
+    alias, existed = state.traced(earlier).alias, state.traced(earlier).exists
     total = ops.add(alias.read(), gradient)
-    if create_graph or total.requires_grad:
-        set_grad(state, traced, state.new_tensor(total if create_graph else ops.detach(total)))
+    if existed is None or exists is None:
+        exists = None
+    else:
+        exists = state.new_tensor(
+            ops.logical_or(*[state.traced(x).alias.read() for x in (existed, exists)])
+        )
+    if create_graph or total.requires_grad or existed is not None:
+        assign(total if create_graph else ops.detach(total), exists)
     else:
         alias.write(total, tracked=False)

@@ -18,7 +18,7 @@ class Junction(NamedTuple):
     paths: Sequence[Sequence[Value]]
 
 
-def _reached(values: Iterable[Value], barrier: Collection[Value] = ()) -> set[Value]:
+def reached(values: Iterable[Value], barrier: Collection[Value] = ()) -> set[Value]:
     """All that a gradient of `values` may reach, without going past the `barrier`."""
     found: set[Value] = set()
     pending = list(values)
@@ -35,9 +35,9 @@ def check_targets(
     junctions: Mapping[Value, Junction], starts: Mapping[Value, Value], request: GradRequest
 ) -> None:
     """Refuses what is plain as soon as it is asked. `starts` has those of the carried values."""
-    met = _reached(request.values) & starts.keys() if starts else set()
+    met = reached(request.values) & starts.keys() if starts else set()
     for target in request.targets or ():
-        if target not in starts and target in _reached(starts[value] for value in met):
+        if target not in starts and target in reached(starts[value] for value in met):
             raise _earlier_iterations_error(request)
         if _is_bypassed(junctions, request.values, target):
             raise CaptureError.at(
@@ -52,12 +52,12 @@ def _is_bypassed(junctions: Mapping[Value, Junction], values: list[Value], targe
     if target not in junctions:
         return False
     results, paths = junctions[target]
-    direct = _reached(values, set(results))
+    direct = reached(values, set(results))
     for path in paths:
         ends = dict(zip(results, path, strict=True))
         own = ends.pop(target)
         others = [end for result, end in ends.items() if result in direct]
-        if own in direct or own in _reached(others) or _is_bypassed(junctions, others, own):
+        if own in direct or own in reached(others) or _is_bypassed(junctions, others, own):
             return True
     return False
 
@@ -69,18 +69,18 @@ def through_loop(request: GradRequest, starts: Sequence[Value], body: Block) -> 
     """
     sources = dict(zip(body.inputs, zip(starts, body.outputs[1:], strict=True), strict=True))
     inner = {output for op in body.ops for output in op.outputs}
-    direct = _reached(request.values)
+    direct = reached(request.values)
     met = direct & sources.keys()
 
     def earlier(carried: set[Value]) -> set[Value]:
-        found = _reached([value for x in carried for value in sources[x]])
+        found = reached([value for x in carried for value in sources[x]])
         more = found & sources.keys() - carried
         return earlier(carried | more) if more else found
 
     def loses_a_term(target: Value) -> bool:
         if target not in sources:
             return target not in inner and target in earlier(met)
-        others = _reached([value for x in met - {target} for value in sources[x]])
+        others = reached([value for x in met - {target} for value in sources[x]])
         return not (others | (direct - inner - met)).isdisjoint(sources[target])
 
     if met if request.targets is None else any(map(loses_a_term, request.targets)):

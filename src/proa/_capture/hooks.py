@@ -62,8 +62,8 @@ def record_hook(recorder: ProgramRecorder, tensor: Tensor, hook: Hook) -> Remova
         require_unwritten(state, name, [value], trace.reads)
         state.require_until_backward(
             [value],
-            _closure_check(hook),
             f"a variable that {name} uses is set again before it runs",
+            holds=_closure_check(hook),
         )
     return _RecordedHandle(recorder)
 
@@ -120,7 +120,11 @@ def retain_grad(state: State, traced: Traced) -> None:
 
 
 def deliver(
-    recorder: ProgramRecorder, found: dict[Traced, Value], accumulate: bool, create_graph: bool
+    recorder: ProgramRecorder,
+    found: dict[Traced, Value],
+    gates: dict[Traced, Tensor],
+    accumulate: bool,
+    create_graph: bool,
 ) -> dict[Traced, Tensor]:
     """What the engine does with whole gradients. A real tensor's hooks are recorded as they run."""
     state, results = recorder.state, {}
@@ -132,7 +136,11 @@ def deliver(
             with state.operation("backward"):
                 if accumulate or retains_grad(state, traced):
                     gradients.accumulate(
-                        state, traced, state.traced(grad).alias.read(), create_graph
+                        state,
+                        traced,
+                        state.traced(grad).alias.read(),
+                        create_graph,
+                        gates.get(traced),
                     )
             if hooks and accumulate and traced.external:
                 hooks.accumulated(traced.external.tensor)

@@ -63,6 +63,7 @@ class Kind(NamedTuple):
     is_number: bool = False
     may_be_leaf: bool = False  # one that requires grad
     doubt: str | None = None
+    may_be_number: bool = False  # a tensor that stands for a Python number on some path
 
     @staticmethod
     def of(value: Value) -> Kind:
@@ -97,7 +98,9 @@ class End(NamedTuple):
             if state.is_number(value):
                 return End(item, value, Kind((), value.dtype, is_number=True), traced=traced)
             is_leaf = traced.may_be_leaf or traced.alias.origin is traced.leaf
-            kind = Kind.of(value)._replace(may_be_leaf=is_leaf, doubt=memory.doubt)
+            kind = Kind.of(value)._replace(
+                may_be_leaf=is_leaf, doubt=memory.doubt, may_be_number=traced.may_be_number
+            )
             return End(item, value, kind, frozenset((memory, *memory.rivals)), traced)
         if isinstance(item, numbers.Real | SymInt):
             value = as_operand(item, "a result", lambda _: ir.literal(0))
@@ -126,7 +129,11 @@ class End(NamedTuple):
             return self.kind
         weak, strong = Value((), self.kind.dtype, weak=True), Value((1,), other.dtype)
         fits = ops.result_type(weak, strong) is other.dtype
-        return Kind(_outer_shape(other.shape, 1), other.dtype) if fits else self.kind
+        return (
+            Kind(_outer_shape(other.shape, 1), other.dtype, may_be_number=True)
+            if fits
+            else self.kind
+        )
 
     def fitted(self, kind: Kind, other: Kind) -> Value:
         """The value as one of `kind`, which was joined from this and `other`."""
@@ -162,6 +169,7 @@ def joined(first: End, second: End, what: str, new_size: Callable[[Size, Size], 
                 a.requires_grad or b.requires_grad,
                 may_be_leaf=a.may_be_leaf or b.may_be_leaf,
                 doubt=a.doubt or b.doubt,
+                may_be_number=a.may_be_number or b.may_be_number,
             )
     raise CaptureError.at(
         f"{what} {first} and {second}; tensors must agree in dtype and number of dimensions, and"
@@ -188,7 +196,7 @@ def as_tensors(
         if kind.is_number:
             state.numbers.add(value)
         traced = Traced(state.recorder, Alias(value), may_be_leaf=kind.may_be_leaf)
-        traced.alias.memory.doubt = kind.doubt
+        traced.alias.memory.doubt, traced.may_be_number = kind.doubt, kind.may_be_number
         siblings = [
             x.alias.memory for x, theirs in zip(made, memories, strict=False) if theirs & own
         ]

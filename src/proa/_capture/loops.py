@@ -246,7 +246,12 @@ class _Loop:
         found = ir.emit_while(flag, starts, body, [kind.type for kind in kinds])
         values = list(map(settled, found.values(), kinds))
         state.junctions.update(dict.fromkeys(values, Junction(values, [starts, body.outputs[1:]])))
-        keep_effects(state, trace)
+        # The next round's writes come before the backward pass too.
+        written = {alias.memory for alias in self._written}
+        trace.conditions = [
+            (x, met and written.isdisjoint(x.versions)) for x, met in trace.conditions
+        ]
+        keep_effects(state, trace, dict(zip(values, body.outputs[1:], strict=True)))
         return self._resume(values, kinds, surely_runs)
 
     def _final_shape(self, kind: Kind) -> ir.Shape:

@@ -201,7 +201,8 @@ class ProgramRecorder:
             found = gradients.differentiate(
                 state, values, weights, targets or None, retain_graph, create_graph
             )
-        results = hooks.deliver(self, found, accumulate, create_graph)
+            gates = gradients.gates(state, values, found) if accumulate else {}
+        results = hooks.deliver(self, found, gates, accumulate, create_graph)
         return () if accumulate else [results.get(target) for target in targets]
 
     def record_custom_gradient(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from proa import _C, _C_ops
@@ -53,6 +53,7 @@ class Replay:
         ]
         self._data = [(at(target), at(source)) for target, source in effects.data]
         self._new_grads = [(at(target), grad and at(grad)) for target, grad in effects.grads]
+        self._absent = [(at(target), at(exists)) for target, exists in effects.absent]
         self._remainders = [
             ([at(root) for root, _ in pairs], [at(seed) for _, seed in pairs], retain_graph)
             for pairs, retain_graph in effects.remainders
@@ -64,7 +65,8 @@ class Replay:
         self.written = bytes((x in written) | (x in hooked) << 1 for x in range(len(slots.tensors)))
         self._node = None
         if ending.tracked_outputs:
-            self._node = Node(self.program, ending.tracked_outputs, ending.freed_op)
+            with_hooks = tuple([i for i, x in enumerate(recorded.outputs) if x in state.hooked])
+            self._node = Node(self.program, ending.tracked_outputs, ending.freed_op, with_hooks)
             changed = [x.span for x in externals if x.written]
             touched = {
                 x.slot
@@ -93,14 +95,21 @@ class Replay:
         return (self._input_slots, returned) if min(returned, default=0) >= 0 else None
 
     def run(self, slots: list[Any]) -> list[Tensor]:
+        return self.finish(slots, *self.execute(slots))
+
+    def execute(self, slots: list[Any]) -> tuple[list[Tensor], Sequence[Tensor], list[Tensor]]:
+        """The inputs, what the node saves, and the outputs. If this raises, nothing has changed."""
         for (computed, target), where in self._unrelated:
             if _C.depends_on(slots[computed], slots[target]):
                 raise outside_history_error(where)
         inputs = [slots[slot] for slot in self._input_slots]
-        node = self._node
-        saved = node.to_save(inputs, self._outdated) if node else ()
-        outputs = self.program.network.execute(inputs)
-        table = slots + outputs
+        saved = self._node.to_save(inputs, self._outdated) if self._node else ()
+        return inputs, saved, self.program.network.execute(inputs)
+
+    def finish(
+        self, slots: list[Any], inputs: list[Tensor], saved: Sequence[Tensor], outputs: list[Tensor]
+    ) -> list[Tensor]:
+        node, table = self._node, slots + outputs
         for target, flag in self._flags:
             table[target].requires_grad = flag
         if node:
@@ -116,6 +125,9 @@ class Replay:
             table[target].data = table[source]
         for target, grad in self._new_grads:
             table[target].grad = None if grad is None else table[grad]
+        for target, exists in self._absent:
+            if not table[exists].item():
+                table[target].grad = None
         for roots, seeds, retain in self._remainders:
             _C.backward([table[x] for x in roots], [table[x] for x in seeds], (), retain, False)
         return [table[position] for position in self._returned]

@@ -8,13 +8,13 @@ from typing import Any
 
 from proa import ir
 from proa._C import Tensor
-from proa._capture.aliases import Alias
+from proa._capture.aliases import Alias, Memory
 from proa._capture.histories import Junction
 from proa._capture.journal import Journal
 from proa._capture.overlap import propagate, span_of
 from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
-from proa._capture.tensors import External, Remainder, Slots, Traced
+from proa._capture.tensors import Condition, External, Remainder, Slots, Traced
 from proa._errors import DTypeError, ShapeError
 from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value, ops
@@ -69,12 +69,14 @@ class State:
         self.sealed: list[Value] = []  # inputs whose histories no gradient in here can follow
         self.hooked: dict[Value, Value] = {}  # a value: the one whose gradient its hook gives
         self.retained: list[Traced] = []
-        # What must still hold when a gradient reaches these values, and the error otherwise.
-        self.conditions: list[tuple[Sequence[Value], Callable[[], bool], CaptureError]] = []
+        self.conditions: list[Condition] = []
         # Gives what to call in place of a function of the user's, so that its reads are guarded.
         self.guarded: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
         # Set where no guard stands before a run: a tensor's `grad` and hooks may be anything then.
         self.is_unguarded = False
+        self.keeps_absent_grads = (
+            False  # or else a `grad` that is None on some paths is zeros there
+        )
         self.starts: dict[Value, Value] = {}  # what each value that a loop carries begins as
         self.is_closed = False
         self.refusal: CaptureError | None = None
@@ -112,9 +114,14 @@ class State:
         return value
 
     def require_until_backward(
-        self, values: Sequence[Value], holds: Callable[[], bool], cause: str
+        self,
+        values: Sequence[Value],
+        cause: str,
+        unwritten: Sequence[Memory] = (),
+        holds: Callable[[], bool] = lambda: True,
     ) -> None:
-        self.conditions.append((values, holds, CaptureError.at(cause, self.builder.source)))
+        error = CaptureError.at(cause, self.builder.source)
+        self.conditions.append(Condition(values, {x: x.version for x in unwritten}, holds, error))
 
     def check_not_refused(self) -> None:
         """Code that caught a `CaptureError` went on along a path that eager mode would not take."""

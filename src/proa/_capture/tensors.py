@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
 from proa._capture import journal
-from proa._capture.aliases import Alias
+from proa._capture.aliases import Alias, Memory
 from proa._capture.sizes import wrapped
+from proa._capture.source import CaptureError
 from proa._size import Size
 from proa.autograd._recorder import Recorder
 from proa.ir import SourceLine, Value
@@ -28,6 +29,8 @@ class Traced:
     grad: Tensor | None = None
     external: External | None = None
     may_be_leaf: bool = False  # a result of control flow that is a leaf on some path
+    may_be_number: bool = False  # one that is a Python number on some path
+    exists: Tensor | None = None  # of a gradient that is None on some path: whether it is not
     owner: journal.Journal | None = field(default_factory=journal.current)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -70,6 +73,19 @@ class Remainder:
     gradients: list[tuple[External, Value]]  # of the inputs that have a history
     retain_graph: bool
     where: SourceLine | None
+
+
+@dataclass
+class Condition:
+    """What must still be so when a gradient reaches `values`."""
+
+    values: Sequence[Value]
+    versions: dict[Memory, int]
+    holds: Callable[[], bool]
+    error: CaptureError
+
+    def is_met(self) -> bool:
+        return all(x.version == version for x, version in self.versions.items()) and self.holds()
 
 
 @dataclass

@@ -15,6 +15,7 @@ from proa._C import MISSING, Tensor
 from proa._capture.sizes import SymInt, as_condition
 from proa.jit._flow import OpenRange, choose, is_number
 from proa.jit._numbers import Varying, fixed
+from proa.jit._piles import Pile
 from proa.jit._places import Places
 from proa.jit._session import Session
 from proa.rules.dtypes import bool_, float64, int64
@@ -38,7 +39,7 @@ class Builtins:
             super: super,
             id: self._id,
             type: self._type,
-            isinstance: lambda value, kinds: isinstance(_sample(value), kinds),
+            isinstance: lambda value, kinds: isinstance(self._sample(value), kinds),
             range: self._range,
             bool: self._bool,
             any: functools.partial(self._search, True),
@@ -75,6 +76,7 @@ class Builtins:
         """A 0-d bool tensor where the program has to decide."""
         if value is True or value is False:
             return value
+        value = value.length if type(value) is Pile else value
         value = as_condition(value != 0 if isinstance(value, SymInt) else value)
         if isinstance(value, Tensor):
             if any(size != 1 for size in value.shape):
@@ -140,6 +142,8 @@ class Builtins:
             return method()
         if name == "len" and len(args) == 1 and isinstance(args[0], Tensor) and args[0].ndim:
             return args[0].shape[0]  # which may be a symbol
+        if name == "len" and len(args) == 1 and type(args[0]) is Pile:
+            return args[0].length
         if name == "int" and len(args) == 1 and isinstance(args[0], SymInt):
             return args[0]
         if name in ("int", "float") and len(args) == 1 and is_number(args[0]):
@@ -174,9 +178,11 @@ class Builtins:
         return rest()  # type: ignore[no-any-return]
 
     def _extreme(self, function: Function, beats: Function, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) < 2 or kwargs or not any(isinstance(x, Tensor) for x in args):
+        args = (list(self.iterable(args[0])),) if len(args) == 1 else args
+        items = args[0] if len(args) == 1 else args
+        if kwargs or not any(isinstance(x, Tensor) for x in items):
             return self._call_pure(function, *args, **kwargs)
-        best, *others = map(self._session.numbers.as_operand, args)
+        best, *others = map(self._session.numbers.as_operand, items)
         for other in others:
             best = choose(
                 self._session, self.truth(beats(other, best)), lambda x=other: x, lambda x=best: x
@@ -227,22 +233,23 @@ class Builtins:
     def _type(self, value: object, *others: Any) -> Any:
         if others:
             self._session.refuse("making a class cannot be captured")
-        return type(_sample(value))
+        return type(self._sample(value))
+
+    def _sample(self, value: Any) -> Any:
+        """A value of the type that the code would see in eager mode."""
+        if type(value) is Varying:
+            return value.guard.value
+        if isinstance(value, SymInt | Pile):
+            return 0 if isinstance(value, SymInt) else []
+        if isinstance(value, Tensor) and value._symbol and value._symbol.may_be_number:
+            self._session.refuse("a tensor decides whether this is a tensor or a number")
+        return _NUMBER_TYPES[value.dtype]() if is_number(value) else value
 
 
 def _stepping(step: Function) -> Iterator[Any]:
     with contextlib.suppress(StopIteration):
         while True:
             yield step()
-
-
-def _sample(value: Any) -> Any:
-    """A value of the type that the code would see in eager mode."""
-    if type(value) is Varying:
-        return value.guard.value
-    if isinstance(value, SymInt):
-        return 0
-    return _NUMBER_TYPES[value.dtype]() if is_number(value) else value
 
 
 class _Iterable:

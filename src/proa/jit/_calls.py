@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import logging
+import re
 import types
 import weakref
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from typing import Any
 
 from proa._C import Tensor
 from proa._frames import is_library
-from proa.autograd._recorder import paused
+from proa.autograd._recorder import active, paused
 from proa.functions import as_tensor, full, tensor
 from proa.ir import OPS
 from proa.jit import _policy
@@ -22,6 +23,7 @@ from proa.jit._builtins import Builtins
 from proa.jit._conversion import convert, is_converted
 from proa.jit._guards import is_plain
 from proa.jit._markers import IGNORED, UNUSED, Wrapper
+from proa.jit._models import MODELS
 from proa.jit._numbers import Varying, fixed
 from proa.jit._places import Places
 from proa.jit._policy import Treatment
@@ -105,7 +107,9 @@ class Calls:
         treatment = _policy.treatment(function)
         if treatment is Treatment.TRUST:
             session.guards.pin(function)
-            return functools.partial(self._trusted, function)
+            trusted = functools.partial(self._trusted, function)
+            model = MODELS.get(function)
+            return functools.partial(self._modelled, model, trusted) if model else trusted
         self._guard_function(function)
         with session.state.unwatched():
             hooks = self._hooks_for(function)
@@ -118,6 +122,11 @@ class Calls:
             session.refuse(f"the source of {function.__qualname__} is unavailable, or has changed")
         self.without_source.append(function)
         return lambda *args, **kwargs: function(*fixed(args), **_mapped(fixed, kwargs))
+
+    def _modelled(self, model: Function, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if active() is not self._session.recorder:  # `vmap` has one of its own
+            return function(*args, **kwargs)
+        return model(self._session, function, *args, **kwargs)
 
     def _check_markers(self, function: types.FunctionType) -> None:
         if self._session.mode is Mode.SCRIPT and function in IGNORED:
@@ -218,6 +227,8 @@ class Calls:
         prepare = fixed if _policy.is_numpy(function) else self.builtins.argument
         if isinstance(getattr(function, "__self__", None), str) and _name(function) == "format":
             prepare = self.builtins.shown
+            if re.search(r"{\w*[.[]", function.__self__):  # type: ignore[attr-defined]
+                self._session.refuse("format() reaches into its arguments; use an f-string")
         given = list(map(prepare, args))
         if any(function is known for known in _HIGHER_ORDER):
             pairs = zip(args, given, strict=True)

@@ -157,7 +157,7 @@ class Capture:
         replay = Replay(session.state, ending, self.program, backends, f"compiled {name}")
         self._replay = replay
         # A failing kernel leaves no effect, so Python can make the call and run its handler.
-        self._may_catch = session.may_catch and not session.state.remainders
+        self._may_catch = session.may_catch
         tensors = [guard.value for guard in slots]
         direct: tuple[Any, Any, Any] = None, (), ()
         parts = result if type(result) is tuple else (result,)
@@ -192,7 +192,7 @@ class Capture:
 
     def run(self, values: list[Any], tensors: list[Any]) -> Any:
         try:
-            run = Run(values, self._replay.run(tensors), {})
+            executed = self._replay.execute(tensors)
         except Exception as error:
             if not (
                 self._may_catch or isinstance(error, CaptureError) or FAILED_CHECK in str(error)
@@ -200,6 +200,7 @@ class Capture:
                 raise
             refusal = error
         else:
+            run = Run(values, self._replay.finish(tensors, *executed), {})
             for owner, key, recipe in self._stores:
                 _journal.put(values[owner], key, recipe(run))
             return self._result(run)

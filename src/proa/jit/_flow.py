@@ -21,6 +21,7 @@ from proa._capture.control import UNDEFINED, cond, while_loop
 from proa._capture.source import CaptureError
 from proa.jit._guards import is_record
 from proa.jit._journal import get, put
+from proa.jit._piles import Pile
 from proa.jit._session import Session, blame
 
 ONWARD, CONTINUE, BREAK, RETURN = range(4)
@@ -40,6 +41,14 @@ class OpenRange:
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(self.start, self.stop, self.step))  # which is refused
+
+
+@dataclasses.dataclass
+class Unsure:
+    """What a variable holds where a tensor decided whether it was assigned."""
+
+    value: Any
+    is_bound: Tensor
 
 
 def is_number(value: object) -> bool:
@@ -123,7 +132,7 @@ class Flow:
 
         with self._traced():
             merged = cond(test, lambda: side(then), lambda: side(otherwise))
-        scope.unpack(merged, ways, checked=True)
+        scope.unpack(merged, ways)
 
     @contextmanager
     def _traced(self) -> Iterator[None]:
@@ -247,7 +256,7 @@ class Flow:
             self._unless_jumped(ask, scope)
 
         def one_round(*state: Any) -> Any:
-            scope.unpack(state, {ONWARD}, checked=False)
+            scope.unpack(state, {ONWARD})
             body()
             self._absorb(CONTINUE)
             decide()
@@ -260,7 +269,7 @@ class Flow:
         with self._traced():
             state = while_loop(lambda going, *_: going, one_round, scope.packed())
         is_endless = all(answer is True for answer in answers)
-        scope.unpack(state, (ways - {ONWARD} if is_endless else ways) or ways, checked=True)
+        scope.unpack(state, (ways - {ONWARD} if is_endless else ways) or ways)
         self.going = False
 
     def _end_loop(self, ending: Block | None, after: Variables) -> None:
@@ -294,6 +303,10 @@ class _Scope:
             if isinstance(get(cell, None), Iterator) and name not in names[-1]:
                 flow.session.refuse(f"a tensor decides how far the iterator `{name}` advances")
         self._cells = [cells[name] for name in names[-1]]
+        session = flow.session
+        for cell in self._cells:
+            if session.collectors.get(id(items := get(cell, None))) in session.lessons.piled:
+                put(cell, None, session.note_made(Pile(session, tuple(items))))
         # Each cell that may be read afterwards, and after which jumps.
         self._needed = [
             (cells[name], ways)
@@ -320,20 +333,23 @@ class _Scope:
         flow, values, bound = self._flow, [], []
         for cell, ways in self._needed:
             value = get(cell, None) if ways & flow.ways else UNDEFINED
+            bound.append(value.is_bound if type(value) is Unsure else value is not MISSING)
+            value = value.value if type(value) is Unsure else value
             values.append(UNDEFINED if value is MISSING else self._as_nest(value))
-            bound.append(value is not MISSING)
         result = self._as_nest(flow.result) if RETURN in flow.ways else UNDEFINED
         return flow.going, flow.jump, result, flow.session.checks, values, bound
 
-    def unpack(self, state: Any, ways: set[int], checked: bool) -> None:
+    def unpack(self, state: Any, ways: set[int]) -> None:
         flow = self._flow
         flow.going, jump, result, flow.session.checks, values, bound = state
         flow._go(ways, jump)
         flow.result = self._from_nest(result)
         for (cell, _), value, is_bound in zip(self._needed, values, bound, strict=True):
-            put(cell, None, MISSING if value is UNDEFINED else self._from_nest(value))
-            if checked and value is not UNDEFINED and isinstance(is_bound, Tensor):
-                flow.session.require(is_bound, "a variable that is read later has no value")
+            if value is UNDEFINED or is_bound is False:
+                put(cell, None, MISSING)
+            else:
+                value = self._from_nest(value)
+                put(cell, None, value if is_bound is True else Unsure(value, is_bound))
 
     def _as_nest(self, value: Any) -> Any:
         def leaf(part: Any) -> Any:
@@ -343,7 +359,13 @@ class _Scope:
 
         if isinstance(value, list | tuple | dict) and self._flow.session.guards.knows(value):
             self._flow.session.expose(value)
-        return optree.tree_map(leaf, value, namespace="proa")
+        return optree.tree_map(leaf, value, is_leaf=self._note_copied, namespace="proa")
+
+    def _note_copied(self, part: Any) -> bool:
+        """Visits every level of a nest, and makes a leaf of none."""
+        if isinstance(part, list | dict) or is_record(part):
+            self._flow.session.copied[id(part)] = part
+        return False
 
     def _from_nest(self, nest: Any) -> Any:
         """The containers are copies, so a change to one would not reach what it stands for."""

@@ -5,19 +5,22 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any
 
 from proa import _C_ops
 from proa._C import MISSING, Tensor
 from proa._frames import is_library
+from proa.jit import _arithmetic
 from proa.jit._calls import Calls
-from proa.jit._flow import Flow, choose, is_number
+from proa.jit._flow import Flow, Unsure, choose, is_number
 from proa.jit._guards import is_plain
 from proa.jit._numbers import Varying, fixed
-from proa.jit._policy import CONTAINERS, Treatment, treatment
+from proa.jit._piles import Pile
+from proa.jit._policy import CONTAINERS, Treatment, is_proas_own, treatment
 from proa.jit._session import Session
+from proa.rules.dtypes import bool_
 
 Deferred = Callable[[], Any]
 
@@ -93,6 +96,35 @@ class Hooks:
             raise NameError(f"name {name!r} is not defined", name=name)
         return vars(builtins)[name]
 
+    def assigned(self, value: Any) -> Any:
+        """A local variable's value."""
+        if type(value) is not Unsure:
+            return value
+        self._session.require(value.is_bound, "a variable is read before it has a value")
+        return value.value
+
+    def collector(self, items: list[Any], site: Hashable) -> list[Any]:
+        self._session.collectors[id(items)] = site
+        return items
+
+    def appended(self, items: Any, item: Any, site: Hashable) -> Any:
+        """A collector with one more item. If a tensor has a say, the next attempt makes a pile."""
+        session = self._session
+        if type(items) is Pile:
+            return items.appended(item)
+        if site not in session.lessons.piled and not session.may_change(items):
+            session.lessons.piled.add(site)
+            session.has_learnt = True
+        session.check_change(items)
+        items.append(item)
+        return items
+
+    def subject(self, value: Any) -> Any:
+        """What a `match` takes apart."""
+        if is_number(value):
+            self.refuse("a tensor decides the number that is matched; use `if` instead")
+        return self.exposed(value)
+
     def variables(self) -> _Stores:
         return _Stores(lambda name, value: self._places.write(*self._place_of(name), value))
 
@@ -108,7 +140,7 @@ class Hooks:
             self.refuse("a tensor decides whether this function assigns a `nonlocal` variable")
 
     def catching(self) -> None:
-        """A `try` with handlers is starting."""
+        """A statement that may catch an exception is starting."""
         self._session.may_catch |= not self._is_library
 
     def module(self, name: str, names: tuple[str, ...], level: int) -> Any:
@@ -125,6 +157,8 @@ class Hooks:
         return value if type(value) is dict else self.callee(dict)(value)
 
     def context(self, manager: Any) -> Any:
+        if not is_proas_own(type(manager)):
+            self.catching()
         enter, leave = (self._places.special(manager, x) for x in ("__enter__", "__exit__"))
         if enter is None or leave is None:
             if not hasattr(type(manager), "__exit__"):
@@ -144,6 +178,8 @@ class Hooks:
                 return numbers.derive(function, (left, right))
             if isinstance(left, Tensor) or isinstance(right, Tensor):
                 left, right = numbers.as_operand(left), numbers.as_operand(right)
+        if node in _ARITHMETIC and _arithmetic.applies(left, right):
+            return _arithmetic.computed(self._session, function, left, right)
         forward, backward = self._places.special(left, name), self._places.special(right, reflected)
         if not forward and not backward:
             if isinstance(left, str):
@@ -181,15 +217,8 @@ class Hooks:
 
     def compare(self, node: str, left: Any, right: Any) -> Any:
         if node in ("Is", "IsNot"):
-            guards = self._session.guards
-            if (
-                guards.knows(left)
-                and guards.knows(right)
-                and (not isinstance(left, Tensor))
-                and type(left) is type(right)
-            ):
-                guards.pin((left, right))
-            return (left is right) == (node == "Is")
+            same = self._is(left, right)
+            return same if node == "Is" else self.negation(same)
         if node in ("In", "NotIn"):
             found = self._contains(right, left)
             return found if node == "In" else self.negation(found)
@@ -200,6 +229,31 @@ class Hooks:
         ):
             return self.negation(self.truth(self.binary("Eq", left, right)))
         return self.binary(node, left, right)
+
+    def _is(self, left: Any, right: Any) -> Any:
+        guards = self._session.guards
+        if isinstance(right, Tensor) and not isinstance(left, Tensor):
+            left, right = right, left
+        if isinstance(left, Tensor):
+            return left is right or self._tensor_is(left, right)
+        if guards.knows(left) and guards.knows(right) and type(left) is type(right):
+            guards.pin((left, right))
+        return left is right
+
+    def _tensor_is(self, tensor: Tensor, other: Any) -> Any:
+        """What comes out of a branch or loop is a new tensor, whatever it stands for."""
+        session, own = self._session, tensor._symbol
+        if other is None:
+            # Proa's own functions treat a gradient of zeros as they do a missing one.
+            exists = None if self._is_library or own is None else own.exists
+            return exists is not None and self.negation(exists)
+        if all((is_number(x) and x.dtype is bool_) or type(x) is bool for x in (tensor, other)):
+            return session.number_like(_C_ops.eq(tensor, other))
+        if isinstance(other, Tensor) and (own or other._symbol):
+            state = (own or other._symbol).recorder.state
+            if state.traced(other).alias.memory in state.traced(tensor).alias.memory.rivals:
+                self.refuse("a tensor decides whether these two are the same tensor")
+        return False
 
     def _contains(self, container: Any, value: Any) -> Any:
         if method := self._places.special(container, "__contains__"):

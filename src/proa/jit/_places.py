@@ -134,6 +134,8 @@ class Places:
                 guards.pin(member)
                 self.whole(member)
         elif np and isinstance(value, np.ndarray):
+            if value.dtype.hasobject:
+                self._session.refuse(f"the array `{source.label}` holds Python objects")
             self._note_contents(source, guards.compare(_elements, value))
             self._journal.watch(value)
         elif isinstance(value, types.MappingProxyType | MappingView):

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from proa._C import MISSING, Tensor
+from proa._capture.control import UNDEFINED
 from proa._capture.source import CaptureError
 from proa.ir import SourceLine
 from proa.jit._flow import is_number
 from proa.jit._guards import is_plain, is_record
 from proa.jit._numbers import Varying
+from proa.jit._piles import Pile, as_list
 from proa.jit._session import Session
 
 
@@ -62,6 +64,9 @@ class Recipes:
 
     def _taken_apart(self, value: Any, where: SourceLine | None) -> tuple[Any, Sequence[Any]]:
         cls: Any = type(value)
+        if cls is Pile:
+            rows = None if value.rows is UNDEFINED else value.rows
+            return functools.partial(as_list), [value.head, rows, value.count]
         if cls in (tuple, list, set, frozenset) or (
             isinstance(value, tuple) and not _fields(value)
         ):

@@ -9,9 +9,7 @@ from typing import Any
 
 from proa import _C
 from proa._capture.boundary import Backends
-from proa._capture.source import CaptureError
-from proa.jit._capture import definition_of
-from proa.jit._conversion import has_source
+from proa.jit._faults import first_fault
 from proa.jit._policy import Treatment, treatment
 from proa.jit._session import Mode
 from proa.jit._to_static import compiled
@@ -20,8 +18,9 @@ from proa.jit._to_static import compiled
 def script(obj: Any, *, backends: Backends = ("jit", "cpu")) -> Any:
     """Compiles a function or module so that no Python is left to run.
 
-    The first call captures it. Whatever cannot be part of a program raises `CaptureError`, which
-    quotes the line. A class is given back as it is, since methods are converted when called.
+    Whatever cannot be part of a program raises `CaptureError`, which quotes the line: at once if
+    the source shows it, and otherwise at the first call, which captures. A class is given back as
+    it is, since methods are converted when called.
     """
     if isinstance(obj, type):
         return obj
@@ -29,9 +28,8 @@ def script(obj: Any, *, backends: Backends = ("jit", "cpu")) -> Any:
     body = getattr(result.__wrapped__, "forward", result.__wrapped__)
     body = inspect.unwrap(getattr(body, "__func__", body))
     is_converted = isinstance(body, types.FunctionType) and treatment(body) is Treatment.CONVERT
-    if is_converted and not has_source(body):
-        cause = f"script: the source of {body.__qualname__} is unavailable, or has changed"
-        raise CaptureError.at(cause, definition_of(body))
+    if is_converted and (fault := first_fault(body)):
+        raise getattr(result, "_compiled", result)._shown(fault)
     return result
 
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from proa import _C_ops
 from proa._C import Tensor
-from proa._capture.source import CaptureError
+from proa._capture.source import CaptureError, user_line
 from proa._frames import is_library_frame
 from proa.autograd._recorder import active
 from proa.ir import Program, SourceLine
@@ -40,6 +40,7 @@ class Lessons:
     def __init__(self) -> None:
         self.numbers: dict[int, Any] = {}
         self.unrolled: set[Hashable] = set()  # loops whose bodies need a Python counter
+        self.piled: set[Hashable] = set()  # where the lists start whose length a tensor decides
         self.need_values: set[Hashable] = set()  # functions that take no tensor for a number
         self.arrays: dict[int, set[int]] = {}  # by path, the hashes of the contents so far
         self.readings: list[Tensor] = []  # the values that a trace's example gave to Python
@@ -72,6 +73,7 @@ class Session:
             self.recorder.is_scripting = mode is Mode.SCRIPT
             self.recorder.stored_scalar = self._stored_scalar
         self.state = self.recorder.state
+        self.state.keeps_absent_grads = True
         self.mode, self.lessons = mode, lessons
         self.guards = Guards()
         self.journal = Journal(self.guards)
@@ -80,6 +82,8 @@ class Session:
         self.may_catch = False  # whether the user's code could catch a kernel's error
         self.has_learnt = False  # so that another attempt may succeed
         self.checks: Tensor | int = 0  # depends on every check, so that none is dropped
+        self.collectors: dict[int, Hashable] = {}  # where each list starts that only collects
+        self.copied: dict[int, object] = {}  # containers that a branch or loop passed on as copies
         self._made: dict[int, tuple[object, object | None]] = {}
 
     @property
@@ -90,6 +94,7 @@ class Session:
 
     def require(self, condition: Tensor, failure: str) -> None:
         """Makes the program fail, before it has any effect, where `condition` is false."""
+        failure += f" at {where}" if (where := user_line()) else ""
         checks = self.checks if isinstance(self.checks, Tensor) else _C_ops.full((), 0, int64)
         self.checks = _C_ops.checked(checks, condition, f"{failure}{FAILED_CHECK}")
 
@@ -130,10 +135,13 @@ class Session:
             return not is_converted(value.__code__)
         return self.guards.knows(value) or not isinstance(value, (*CONTAINERS, tuple, MethodType))
 
+    def may_change(self, value: object) -> bool:
+        _, block = self._made.get(id(value), (None, None))
+        return (block is self.block and id(value) not in self.copied) or not self.is_open
+
     def check_change(self, value: object) -> None:
         """A program chooses between tensors, and not between changes to Python's objects."""
-        _, block = self._made.get(id(value), (None, None))
-        if block is not self.block and self.is_open:
+        if not self.may_change(value):
             self.refuse(
                 f"a tensor decides whether this {type(value).__name__} is changed, or which one is;"
                 " in such a branch or loop, assign variables or write into tensors instead"

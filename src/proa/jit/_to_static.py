@@ -18,7 +18,7 @@ from proa.ir import Program
 from proa.jit._capture import Args, Attempt, Capture, Kwargs, definition_of, detour
 from proa.jit._export import outline
 from proa.jit._markers import Wrapper, exported_methods
-from proa.jit._session import Lessons, Mode, NeedsPython, blame
+from proa.jit._session import FAILED_CHECK, Lessons, Mode, NeedsPython, blame
 from proa.lazy._scope import run_lazily
 from proa.nn import Module
 from proa.runtime._network import resolve_backends
@@ -45,7 +45,7 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
         self._recompiles: list[str] = []
         self._lessons = Lessons()
         self._seen: list[Any] = []  # the arguments of each capture, for `save`
-        self._has_warned = False
+        self._has_warned = self._has_run_eagerly = False
         self._lock = threading.RLock()
 
     @property
@@ -113,13 +113,26 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
         self._shortcuts = (*programs, *self._detours)
 
     def _instead(self, error: Exception, args: Args, kwargs: Kwargs) -> Any:
-        """After a failed `assert` too: Python then raises the very error, or catches it."""
         if not isinstance(error, CaptureError):
-            return self.__wrapped__(*args, **kwargs)
+            return self._run_eagerly(error, args, kwargs)
         if self._mode is not Mode.PARTIAL:
             raise self._shown(error)
         self._warn(error)
         return self._run_lazily(args, kwargs)
+
+    def _run_eagerly(self, failure: Exception, args: Args, kwargs: Kwargs) -> Any:
+        """After a failed check or kernel. Python then raises the very error, or catches it."""
+        cause = str(failure).replace(FAILED_CHECK, "")
+        notice = f"{self._name} ran eagerly, since its program stopped before any effect: {cause}"
+        try:
+            result = self.__wrapped__(*args, **kwargs)
+        except Exception as error:
+            error.add_note(notice)  # a warning that is made an error would hide this one
+            raise
+        if not self._has_run_eagerly:
+            self._has_run_eagerly = True
+            warn(notice, CaptureWarning)
+        return result
 
     def _run_lazily(self, args: Args, kwargs: Kwargs) -> Any:
         return run_lazily(self.__wrapped__, args, kwargs, self._backends)

@@ -3,6 +3,7 @@
 Gradients are expanded first: they follow the identity of values, which `simplify` does not keep.
 """
 
+from proa.transforms._arrivals import arrivals
 from proa.transforms._batching import batch
 from proa.transforms._decompose import decompose
 from proa.transforms._expand import expand_gradients
@@ -16,6 +17,7 @@ from proa.transforms._specialize import check_sizes, size_checks, specialize
 
 __all__ = [
     "Rehearsal",
+    "arrivals",
     "batch",
     "check_sizes",
     "decompose",

@@ -4,6 +4,8 @@ In order: `_source` finds the syntax tree, `_desugar` narrows it, `_expressions`
 rewrite it with the help of `_liveness`, and `_compile` makes code of it.
 """
 
-from proa.jit._conversion._compile import convert, has_source, is_converted
+from proa.jit._conversion._compile import convert, is_converted
+from proa.jit._conversion._source import definition_of
+from proa.jit._conversion._syntax import bound, may_jump
 
-__all__ = ["convert", "has_source", "is_converted"]
+__all__ = ["bound", "convert", "definition_of", "is_converted", "may_jump"]

@@ -8,6 +8,7 @@ import functools
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+from proa.jit._conversion._collecting import mark_collectors
 from proa.jit._conversion._desugar import Desugar, mangle
 from proa.jit._conversion._expressions import Calls, Expressions
 from proa.jit._conversion._source import definition_of
@@ -30,10 +31,6 @@ def convert(function: FunctionType, hooks: object, only_calls: bool) -> Function
     )
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
-
-
-def has_source(function: FunctionType) -> bool:
-    return _code_of(function, False) is not None
 
 
 def is_converted(code: CodeType) -> bool:
@@ -60,6 +57,7 @@ def _converted(code: CodeType, file: str, module_file: Any, only_calls: bool) ->
     if only_calls:
         Calls().visit(function)
     else:
+        mark_collectors(function, file)
         Desugar().visit(function)
         convert_function(function, Expressions(function))
     module = ast.Module([at(node, definition(BLOCK, [function], HOOKS, *code.co_freevars))], [])

@@ -36,6 +36,7 @@ class Expressions(ast.NodeTransformer):
         # A loop's variable is guarded where it is used, and so only as far as it is.
         loops = (node for node in ast.walk(function) if isinstance(node, ast.For))
         self.glimpsed = {x.target.id for x in loops if isinstance(x.target, ast.Name)}
+        self.unsure: set[str] = set()  # variables that some path may leave without a value
         # For each scope, its own names and those that it declares global.
         self.scopes: list[tuple[set[str], set[str]]] = []
 
@@ -72,10 +73,12 @@ class Expressions(ast.NodeTransformer):
         return ast.Subscript(hook(f"{kind}s", *owner), key, node.ctx)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        if self.is_local(node.id):
-            is_glimpsed = node.id in self.glimpsed and isinstance(node.ctx, ast.Load)
-            return hook("whole", node) if is_glimpsed else node
-        return self._place("variable", [], ast.Constant(node.id), node)
+        if not self.is_local(node.id):
+            return self._place("variable", [], ast.Constant(node.id), node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        value = at(node, hook("assigned", node)) if node.id in self.unsure else node
+        return hook("whole", value) if node.id in self.glimpsed else value
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         return self._place("attribute", [self.glimpse(node.value)], ast.Constant(node.attr), node)

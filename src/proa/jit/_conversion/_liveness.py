@@ -5,7 +5,15 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from proa.jit._conversion._syntax import Function, Loop, bound, declared, own_nodes, used
+from proa.jit._conversion._syntax import (
+    Function,
+    Loop,
+    bound,
+    declared,
+    own_nodes,
+    parameters,
+    used,
+)
 
 
 class Live(NamedTuple):
@@ -27,7 +35,10 @@ class Liveness:
             if isinstance(node, Function | ast.GeneratorExp)
         ]
         shared = used(closures) | declared(function.body, ast.Nonlocal)
-        self._block(function.body, Live(set(), set(), set(), shared))
+        deleted = used(node for node in own_nodes(function.body) if isinstance(node, ast.Delete))
+        early = self._block(function.body, Live(set(), set(), set(), shared)) | shared
+        # These may be read while they have no value.
+        self.unsure = (early - {x.arg for x in parameters(function)}) | deleted
 
     def _block(self, body: list[ast.stmt], live: Live) -> set[str]:
         for statement in reversed(body):

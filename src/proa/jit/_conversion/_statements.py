@@ -65,6 +65,7 @@ class _Statements:
     def __init__(self, function: ast.FunctionDef, expressions: Expressions) -> None:
         self._expressions = expressions
         self._liveness = Liveness(function)
+        expressions.unsure |= self._liveness.unsure & expressions.scopes[-1][0]
         self._is_generator = contains(function.body, _YIELDS)
         self._numbers = itertools.count()
         self._flow = ".flow"
@@ -212,7 +213,7 @@ class _Statements:
             if isinstance(part, ast.MatchValue | ast.MatchClass):
                 name = part.value if isinstance(part, ast.MatchValue) else part.cls
                 reads.append(ast.Expr(visit(name)))
-        node.subject = hook("exposed", visit(node.subject))
+        node.subject = hook("subject", visit(node.subject))
         for case in node.cases:
             case.guard = case.guard and self._expressions.test(case.guard)
             case.body = self.block(case.body)
