@@ -74,6 +74,19 @@ def checks_inside_explicit_blocks(x):
     return proa.static.cond(x[0] > 0, solve, lambda: (0, x))
 
 
+def starts_from_none(x):
+    previous = None
+    while x.sum() > 1:
+        if previous is not None:
+            x = x - previous / 8
+        if x[0] < 0.4:
+            break
+        previous, x = x, x / 2
+    else:
+        x = -x
+    return x
+
+
 def converges(x):
     while not proa.allclose(x, x / 2, atol=0.1) and not x.equal(x * 0):
         x = x / 2
@@ -118,7 +131,7 @@ def keeps_some(x):
     [
         *(unbound_in_a_later_round, bound_whenever_it_is_read, a_flag_is_true, a_count_divides),
         *(converges, stacks_until_a_break, decodes, follows_a_prompt, keeps_some),
-        checks_inside_explicit_blocks,
+        *(checks_inside_explicit_blocks, starts_from_none),
     ],
 )
 @pytest.mark.filterwarnings("error")

@@ -12,6 +12,7 @@ from typing import Any
 
 from proa import _C_ops
 from proa._C import Tensor
+from proa.autograd._recorder import active
 from proa.functions import as_tensor
 from proa.jit._flow import is_number
 from proa.jit._session import Session
@@ -65,7 +66,8 @@ def _as_float(session: Session, number: Any) -> Any:
 
 
 def _require(session: Session, condition: bool | Tensor, failure: str) -> None:
-    if isinstance(condition, Tensor):
-        session.require(condition, failure)
-    elif not condition:
+    if condition is False:
         session.refuse(failure)
+    # Under `vmap` there is no eager answer to keep to.
+    if isinstance(condition, Tensor) and active() is session.recorder:
+        session.require(condition, failure)

@@ -234,7 +234,10 @@ class Flow:
                 break
             going = test()
             if isinstance(going, Tensor):
-                self._loop(test, body, _Scope(self, inside, test, body), None if is_open else going)
+                scope = _Scope(self, inside, test, body)
+                if not is_open and scope.holds_none():
+                    return self._after_one_round(going, test, body, ending, inside, after)
+                self._loop(test, body, scope, None if is_open else going)
                 break
             if not going:
                 break
@@ -242,6 +245,27 @@ class Flow:
             self.proceed(body, inside)
             self._absorb(CONTINUE)
         self._end_loop(ending, after)
+
+    def _after_one_round(
+        self,
+        going: Tensor,
+        test: Block,
+        body: Block,
+        ending: Block | None,
+        inside: Variables,
+        after: Variables,
+    ) -> None:
+        """A variable that starts as None can be carried once the first round has set it."""
+
+        def rounds() -> None:
+            body()
+            self._absorb(CONTINUE)
+            if ONWARD in self.ways:
+                self._loop(test, body, _Scope(self, inside, test, body))
+            self._end_loop(ending, after)
+
+        scope = _Scope(self, after, test, body)
+        self.fork(going, rounds, lambda: self._end_loop(ending, after), scope)
 
     def _loop(self, test: Block, body: Block, scope: _Scope, going: Tensor | None = None) -> None:
         ways = set(self.ways)
@@ -317,6 +341,9 @@ class _Scope:
     def carry(self, cell: CellType) -> None:
         self._cells.append(cell)
         self._needed.append((cell, {ONWARD, CONTINUE}))
+
+    def holds_none(self) -> bool:
+        return any(get(cell, None) is None and ONWARD in ways for cell, ways in self._needed)
 
     def snapshot(self) -> Any:
         flow = self._flow
