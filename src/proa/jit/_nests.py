@@ -58,3 +58,9 @@ def leaves_of(nest: Any, name: str = "") -> list[tuple[Any, str]]:
     found: list[tuple[Any, str]] = []
     mapped(lambda leaf, name: found.append((leaf, name)), nest, name)
     return found
+
+
+def output_names_of(result: Any) -> list[str]:
+    """A name for each slot: from its keys or fields, and otherwise from its position."""
+    slots = [(leaf.position, name) for leaf, name in leaves_of(result) if isinstance(leaf, Slot)]
+    return [name if name[:1].isalpha() else f"output_{i}" for i, name in sorted(slots)]

@@ -10,6 +10,7 @@ except ModuleNotFoundError as _error:
 
 from proa.onnx import _network as _network  # what `runtime.load` hands a file to
 from proa.onnx._errors import ModelError, UnsupportedError
+from proa.onnx._export import TrainingMode, export
 from proa.onnx._module import load
 
-__all__ = ["ModelError", "UnsupportedError", "load"]
+__all__ = ["ModelError", "TrainingMode", "UnsupportedError", "export", "load"]

@@ -29,11 +29,12 @@ def check_amount(amount: int, most: int, what: str) -> None:
         raise LimitError(f"the program is too large: it has over {most} {what}")
 
 
-def exactly(kind: type[T], item: object) -> T:
+def exactly(kind: type[T], item: Any) -> T:
     """Python would take a bool for an int, and go through text as through a list."""
-    if not isinstance(item, kind) or type(item) is not kind:
+    if type(item) is not kind:
         raise TypeError(f"expected a {kind.__name__}, not {item!r:.40}")
-    return item
+    found: T = item
+    return found
 
 
 def earlier(table: list[T], index: Any, what: str) -> T:

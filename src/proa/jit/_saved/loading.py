@@ -8,7 +8,7 @@ from proa import ir
 from proa._C import Tensor
 from proa._capture.boundary import Backends
 from proa.functions import default_generator
-from proa.jit._nests import Slot, leaves_of
+from proa.jit._nests import output_names_of
 from proa.jit._saved.archive import CONSTANT, PROGRAM_KEY, Archive
 from proa.jit._saved.module import SavedModule, member
 from proa.runtime import Backend, Network
@@ -68,7 +68,6 @@ def load_network(f: File, backends: Sequence[Backend]) -> Network:
             program.constants[value] = tensor
     with ir.Builder(program):
         program.outputs = [ir.ops.clone(value) for value in program.outputs]
-    for slot, name in leaves_of(routine.result):
-        if isinstance(slot, Slot) and name and not name[0].isdigit():
-            program.outputs[slot.position].name = name
+    for value, name in zip(program.outputs, output_names_of(routine.result), strict=True):
+        value.name = name
     return Network(program, backends)
