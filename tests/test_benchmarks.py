@@ -17,7 +17,7 @@ from benchmarks.race import Runner, race
 from benchmarks.report import Table, Target, duration
 from benchmarks.results import MismatchError, Result, check
 from benchmarks.suite import System
-from benchmarks.suites import SUITES
+from benchmarks.suites import SUITES, inference
 from benchmarks.worker import Worker, WorkerError
 
 
@@ -52,6 +52,16 @@ def test_copies_of_the_points_leave_the_results_as_they_are():
 @pytest.mark.parametrize("row", SUITES["dispatch"].rows)
 def test_dispatch_rows_agree_with_pytorch(row):
     check(*(results_of(SUITES["dispatch"].system(s).build(row)) for s in ("proa", "pytorch")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", ["minilm-3x20", "resnet-2"])
+def test_inference_agrees_with_onnx_runtime(row, tmp_path):
+    path, feed = inference.model_path(row, tmp_path), inference.feed_for(row)
+    found, expected = (
+        loader()(path)(feed) for loader in (inference.proa_loader, inference.peer_loader)
+    )
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
 def test_flops_are_those_of_the_matrix_products():

@@ -55,6 +55,22 @@ LAYERS = {
         (20,),
         (2, 6, 5, 20),
     ),
+    "depthwise in place": (
+        ops.conv3d,
+        (None, (1, 2, 1), (1,) * 6, (1, 1, 2), 48, "NDHWC"),
+        (2, 3, 9, 15, 48),
+        (48, 1, 2, 3, 3),
+        (48,),
+        (2, 4, 5, 13, 48),
+    ),
+    "pointwise rows": (
+        ops.conv_transpose2d,
+        (None, ONE, (0,) * 4, ONE, 1, "NHWC"),
+        (2, 6, 5, 20),
+        (20, 11, 1, 1),
+        (11,),
+        (2, 6, 5, 11),
+    ),
     "transposed": (
         ops.conv_transpose2d,
         (None, (2, 2)),

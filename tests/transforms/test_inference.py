@@ -230,6 +230,12 @@ def test_a_scale_that_is_fed_stays():
     assert types(lambda x, a, w: x @ w * a, [("b", 4), (6,)], [(4, 6)]) == ["matmul", "mul"]
 
 
+def test_a_layer_of_integers_keeps_its_exact_sums():
+    weight = np.arange(24, dtype=np.float32).reshape(4, 6)
+    program = optimize(recorded(lambda x, w: x @ w * 0.1, [(2, 4)], [weight]))
+    assert [op.type for op in program.ops] == ["matmul", "mul"]
+
+
 def test_a_large_weight_is_dequantised_at_load_and_held_once():
     codes = np.random.default_rng(0).integers(-128, 128, (2500, 2000), np.int8)
 

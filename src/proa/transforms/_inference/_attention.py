@@ -9,6 +9,7 @@ from proa import ir
 from proa.ir import OpDesc, Shape, Value, ops
 from proa.rules import dtypes
 from proa.transforms._fitting import broadcast_to, padded, plainly_expands, reshaped
+from proa.transforms._folding import rounded
 from proa.transforms._inference._matching import Matcher, Pattern, both_orders
 from proa.transforms._patterns import Selector, made_by
 
@@ -44,7 +45,9 @@ def _scores(value: Value, match: Matcher, masks: int = _MOST_MASKS) -> _Scores |
             fill = match.number(filler)
             if fill is None or fill > _ABSORBING or value.dtype.itemsize < 4:
                 continue
-            if found := _masked(scores, condition, value, match, masks):
+            if rounded(fill, value.dtype) and (
+                found := _masked(scores, condition, value, match, masks)
+            ):
                 seen = found.mask or ops.full((), 0, value.dtype)
                 pair = [seen, ops.full((), fill, value.dtype)][::order]
                 return found._replace(mask=ops.where(condition, *pair))

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from proa import ir
+from proa._C import Tensor
+from proa.autograd._recorder import paused
 from proa.ir import OPS, OpDesc, Value, ops
 from proa.transforms._fitting import padded, reshaped
 from proa.transforms._folding import fill_of
 from proa.transforms._inference._matching import MODEST, Matcher, Pattern, both_orders
 from proa.transforms._patterns import Selector
 
+_SAMPLE = 4096
 _CONVOLUTIONS = ("conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d")
 
 
@@ -88,8 +91,18 @@ def _layer(value: Value, match: Matcher) -> _Layer | None:
 def _scale(op: OpDesc, match: Matcher) -> Value | None:
     for value, factor in both_orders(op) if op.type == "mul" else [op.operands]:
         if (layer := _layer(value, match)) and (scale := layer.per_channel(factor, match)):
-            return layer.scaled(scale, OPS[op.type].make).emit()
+            is_exact = _holds_integers(match.new.constants.get(layer.weight))
+            return None if is_exact else layer.scaled(scale, OPS[op.type].make).emit()
     return None
+
+
+def _holds_integers(weight: Tensor | None) -> bool:
+    """A quantised layer's sums are exact, and must be to round as they should once scaled."""
+    if weight is None:
+        return False
+    with paused():
+        sample = weight.flatten()[:_SAMPLE]
+        return bool((sample == sample.round()).all())
 
 
 def _shift(op: OpDesc, match: Matcher) -> Value | None:
