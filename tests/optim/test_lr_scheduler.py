@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -206,3 +207,20 @@ def test_a_state_that_does_not_fit_changes_nothing():
 def test_bad_arguments_are_named(build, error, message):
     with pytest.raises(error, match=message):
         Run(proa, build).advance(range(3))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"mode": "triangular2"}, {"mode": "exp_range", "gamma": 0.9}, {"scale_fn": math.sqrt}],
+)
+def test_cyclic_rates_and_momenta(options):
+    def settings(library):
+        optimizer = library.optim.Adam([library.ones(1, requires_grad=True)])
+        scheduler = library.optim.lr_scheduler.CyclicLR(optimizer, 0.1, 0.5, 3, 2, **options)
+        for _ in range(12):
+            (group,) = optimizer.param_groups
+            yield from (group["lr"], group["betas"][0])
+            optimizer.step()
+            scheduler.step()
+
+    assert list(settings(proa)) == pytest.approx(list(settings(torch)), abs=1e-12)

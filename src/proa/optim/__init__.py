@@ -3,7 +3,7 @@
 `foreach`, `capturable` and `fused` are hints to PyTorch, which change no result.
 """
 
-from proa.optim import lr_scheduler
+from proa.optim import lr_scheduler, swa_utils
 from proa.optim._adagrad import Adadelta, Adagrad, RMSprop
 from proa.optim._adam import Adam, AdamW
 from proa.optim._adam_variants import Adamax, NAdam, RAdam
@@ -24,4 +24,5 @@ __all__ = [
     "RAdam",
     "RMSprop",
     "lr_scheduler",
+    "swa_utils",
 ]

@@ -6,6 +6,7 @@ nothing is compiled again.
 
 from proa.optim.lr_scheduler._combined import ChainedScheduler, SequentialLR
 from proa.optim.lr_scheduler._cosines import CosineAnnealingLR, CosineAnnealingWarmRestarts
+from proa.optim.lr_scheduler._cyclic import CyclicLR
 from proa.optim.lr_scheduler._factors import (
     ConstantLR,
     ExponentialLR,
@@ -24,6 +25,7 @@ __all__ = [
     "ConstantLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",

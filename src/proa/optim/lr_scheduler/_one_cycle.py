@@ -9,6 +9,21 @@ from proa.optim.lr_scheduler._cosines import descent
 from proa.optim.lr_scheduler._scheduler import LRScheduler
 
 
+def check_momentum(scheduler: str, optimizer: Optimizer) -> None:
+    if not {"momentum", "betas"} & optimizer.defaults.keys():
+        raise ValueError(
+            f"{scheduler}: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False"
+        )
+
+
+def set_momenta(optimizer: Optimizer, momenta: Sequence[float]) -> None:
+    for group, momentum in zip(optimizer.param_groups, momenta, strict=True):
+        if "betas" in optimizer.defaults:
+            group["betas"] = (momentum, *group["betas"][1:])
+        else:
+            group["momentum"] = momentum
+
+
 class OneCycleLR(LRScheduler):
     """Raises the rate to `max_lr` over the share `pct_start` of the steps, then lowers it.
 
@@ -44,10 +59,8 @@ class OneCycleLR(LRScheduler):
         self._require(0 <= pct_start <= 1, "pct_start", "in [0, 1]", pct_start)
         known = anneal_strategy in ("cos", "linear")
         self._require(known, "anneal_strategy", "'cos' or 'linear'", anneal_strategy)
-        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
-            raise ValueError(
-                f"OneCycleLR: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False"
-            )
+        if cycle_momentum:
+            check_momentum("OneCycleLR", optimizer)
         self.total_steps, self.pct_start, self.three_phase = total_steps, pct_start, three_phase
         self.anneal_strategy, self.cycle_momentum = anneal_strategy, cycle_momentum
 
@@ -76,11 +89,7 @@ class OneCycleLR(LRScheduler):
         super()._go_to(epoch)
         if self.cycle_momentum:
             values = self._between("max_momentum", "base_momentum", "max_momentum")
-            for group, momentum in zip(self.optimizer.param_groups, values, strict=True):
-                if "betas" in self.optimizer.defaults:
-                    group["betas"] = (momentum, *group["betas"][1:])
-                else:
-                    group["momentum"] = momentum
+            set_momenta(self.optimizer, values)
 
     def _between(self, first: str, peak: str, last: str) -> list[float]:
         """Each group's value now, on the way through its three settings of these names."""
