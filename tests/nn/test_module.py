@@ -230,3 +230,29 @@ def test_a_parameter_dict_is_in_pytorchs_order():
     assert [name for name, _ in values.named_parameters()] == list(values.copy()) == ["a", "b", "c"]
     assert isinstance(values.pop("a"), nn.Parameter)
     assert values.get("a") is None
+
+
+def test_the_tables_of_members_write_through():
+    class Chain(nn.Module):
+        def forward(self, x):
+            for layer in self._modules.values():
+                x = layer(x)
+            return x
+
+    model, x = Chain(), proa.tensor([-1.0])
+    model._modules.update(first=nn.Linear(1, 1, bias=False), second=nn.ReLU())
+    model.first._parameters["weight"] = proa.tensor([[2.0]])
+    compiled = proa.compile(model, fullgraph=True)
+    assert model(x).item() == compiled(x).item() == 0
+    model._modules["second"] = nn.Identity()
+    assert model(x).item() == compiled(x).item() == -2
+    model._modules.pop("first")
+    assert model(x).item() == compiled(x).item() == -1 and not hasattr(model, "first")
+
+
+def test_an_ensemble_runs_from_its_stacked_state():
+    models, x = [nn.Linear(2, 3) for _ in range(4)], proa.randn(5, 2)
+    state = proa.func.stack_module_state(models)
+    found = proa.func.vmap(lambda *named: proa.func.functional_call(models[0], named, x))(*state)
+    assert proa.allclose(found, proa.stack([model(x) for model in models]), atol=1e-6)
+    assert state[0]["weight"].is_leaf and state[0]["weight"].requires_grad

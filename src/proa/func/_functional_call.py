@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from proa._C import Tensor
+from proa.functions import stack
 from proa.nn import Module
 
 _Named = Mapping[str, Tensor]
@@ -45,10 +46,26 @@ def functional_call(
             _seat(*seats[name], own[name])
 
 
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The models' parameters, and their buffers, stacked into new leaves for `vmap`."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise ValueError("stack_module_state: expected some modules, of one class and in one mode")
+    parameters = _stacked([dict(model.named_parameters()) for model in models])
+    return parameters, _stacked([dict(model.named_buffers()) for model in models])
+
+
+def _stacked(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    if any(state.keys() != states[0].keys() for state in states):
+        raise ValueError("stack_module_state: the modules' tensors differ in their names")
+    return {
+        name: stack([state[name].detach() for state in states]).requires_grad_(first.requires_grad)
+        for name, first in states[0].items()
+    }
+
+
 def _seat(owner: Module, key: str, tensor: Tensor | None) -> None:
     # Not setattr, which would insist on a Parameter.
-    vars(owner)[key] = tensor
-    owner._members[key] = (owner._members[key][0], tensor)
+    owner._seat(key, tensor, owner._members[key][0])
 
 
 def _merged(dicts: _Named | Sequence[_Named]) -> dict[str, Tensor]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
 
 import proa
@@ -23,6 +22,38 @@ _EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` 
 class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
     unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+class _Members(dict[str, Any]):
+    """A module's members in some roles. A change is made in the module too, with no checks."""
+
+    def __init__(self, module: Module, *roles: Role) -> None:
+        super().__init__(module._own(*roles))
+        self._module, self._role = module, roles[0]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        role = self._module._members[name][0] if name in self else self._role
+        self._module._seat(name, value, role)
+        super().__setitem__(name, value)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        delattr(self._module, name)
+
+    def pop(self, name: str, /, *default: Any) -> Any:
+        if name in self:
+            delattr(self._module, name)
+        return super().pop(name, *default)
+
+    if not TYPE_CHECKING:
+        # A dict's own would bypass the methods above.
+        clear, popitem = MutableMapping.clear, MutableMapping.popitem
+        setdefault, update = MutableMapping.setdefault, MutableMapping.update
 
 
 class Module(HookedModule):
@@ -89,6 +120,9 @@ class Module(HookedModule):
                 f"the {role} {where} must be a {expected.__name__} or None, "
                 f"not {type(value).__name__}"
             )
+        self._seat(name, value, role)
+
+    def _seat(self, name: str, value: object, role: Role) -> None:
         vars(self)[name] = value
         self._members[name] = (role, value)
 
@@ -119,19 +153,19 @@ class Module(HookedModule):
     def _own(self, *roles: Role) -> dict[str, Any]:
         return {name: value for name, (role, value) in self._members.items() if role in roles}
 
-    # PyTorch code often reads these three, private as they are.
+    # PyTorch code often reads and writes these three, private as they are.
 
     @property
     def _parameters(self) -> Mapping[str, Parameter | None]:
-        return MappingProxyType(self._own("parameter"))
+        return _Members(self, "parameter")
 
     @property
     def _buffers(self) -> Mapping[str, Tensor | None]:
-        return MappingProxyType(self._own(*_BUFFERS))
+        return _Members(self, *_BUFFERS)
 
     @property
     def _modules(self) -> Mapping[str, Module | None]:
-        return MappingProxyType(self._own("module"))
+        return _Members(self, "module")
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _distinct(_present(self._own("module")))
@@ -352,6 +386,9 @@ class Module(HookedModule):
             setattr(self, name, parameter.requires_grad_(own.requires_grad))
         else:
             setattr(self, name, value)
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""
