@@ -1,4 +1,5 @@
 import copy
+import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -98,3 +99,18 @@ def test_a_program_draws_what_eager_code_does(seeds_itself):
         arrays = static.Executor(backends=("cpu",)).run(program, feed={}, fetch_list=fetches)
         for array, tensor in zip(arrays, tensors, strict=True):
             np.testing.assert_array_equal(array, tensor)
+
+
+@pytest.mark.parametrize("rate", [0.3, 9.9, 10, 37.5, 2000])
+def test_poisson_draws_follow_the_distribution(rate):
+    proa.manual_seed(0)
+    draws = proa.poisson(proa.full((40_000,), float(rate))).numpy().astype(int)
+    counts = np.bincount(draws)
+    chances = [math.exp(k * math.log(rate) - rate - math.lgamma(k + 1)) for k in range(len(counts))]
+    assert np.abs(np.cumsum(counts / len(draws) - chances)).max() < 0.01
+
+
+def test_poisson_rates_at_the_edge():
+    assert proa.poisson(proa.zeros(3)).tolist() == [0, 0, 0]
+    with pytest.raises(ValueError, match="poisson: a rate is negative"):
+        proa.poisson(proa.tensor([-1.0]))

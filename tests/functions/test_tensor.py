@@ -103,3 +103,21 @@ def test_import_loads_nothing_heavy():
     code = "import sys, proa; proa.randn(2)[1:].sum().item(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).split()
     assert not {"numpy", "llvmlite", "yaml", "proa.ir", "proa.nn", "proa.runtime"} & set(loaded)
+
+
+def test_in_place_comparisons_and_scans_keep_the_dtype():
+    x = proa.tensor([1.0, 2.0, 3.0], dtype=proa.float64)
+    assert x.cumsum_(0).gt_(2) is x and x.tolist() == [0, 1, 1]
+    assert x.logical_not_().tolist() == [1, 0, 0] and x.nbytes == 24
+    assert x.new(2, 3).shape == (2, 3) and x.new([1]).dtype is x.dtype is proa.float64
+
+
+def test_assigning_whole_rows():
+    x, rows = proa.zeros(3, 2), proa.arange(6.0).view(3, 2).requires_grad_()
+    x[proa.tensor([-1, 0, 2])] = rows
+    x.sum().backward()
+    assert x.tolist() == [[2, 3], [0, 0], [4, 5]] and rows.grad[:, 0].tolist() == [0, 1, 1]
+    x[proa.tensor([], dtype=proa.int64)] = proa.ones(0, 2)
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        x[proa.tensor([0, 3])] = proa.ones(2, 2)
+    assert x[0].tolist() == [2, 3]

@@ -46,6 +46,12 @@ def construct(arguments: tuple[Any, ...], dtype: DType, device: Device) -> Tenso
     return uninitialised(arguments or (0,), dtype)
 
 
+@library_function
+def new(input: Tensor, *arguments: Any, device: Device = None) -> Tensor:
+    """As `Tensor(3, 4)` or `Tensor([0])`, with this tensor's dtype."""
+    return construct(arguments, input.dtype, device)
+
+
 class TensorType(builtins.type):
     """The kind of `FloatTensor`: it makes plain tensors of one dtype, and recognises them."""
 

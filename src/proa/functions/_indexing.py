@@ -52,6 +52,11 @@ def get_item(input: Tensor, key: Any) -> Tensor:
 
 def set_item(input: Tensor, key: Any, value: Any) -> None:
     try:
+        if type(key) is Tensor and type(value) is Tensor and _are_rows(input, key, value):
+            ones = (1,) * (input.ndim - 1)
+            rows = ops.reshape(ops.wrap_index(key, input.shape[0], 0), (-1, *ones))
+            ops.scatter_(input, 0, rows, value)
+            return
         view, picks = _locate(input, key)
         is_data = hasattr(value, "__len__")
         source = as_tensor(value, input.dtype) if is_data else as_scalar(value, input.dtype)
@@ -59,6 +64,14 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
     except _ERRORS as error:
         blame("indexing", error)
         raise
+
+
+def _are_rows(input: Tensor, index: Tensor, value: Tensor) -> bool:
+    """Whether `input[index] = value` writes whole rows, with nothing to broadcast or cast."""
+    fits = index.ndim == 1 and index.dtype is int64 and value.dtype is input.dtype
+    if not fits or not input.ndim or _C.recorder_for(input) or _C.recorder_for(value):
+        return False
+    return not _C.recorder_for(index) and value.shape == (*index.shape, *input.shape[1:])
 
 
 def _names_columns(key: tuple[Any, ...]) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 from proa import _C, _exchange
+from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.autograd import _hooks
 from proa.autograd._recorder import paused
@@ -72,6 +73,8 @@ class TensorMethods:
     device = _attribute(lambda _: _devices.CPU)
     is_cpu = _attribute(lambda _: True)
     is_cuda = _attribute(lambda _: False)
+    itemsize = _attribute(_casts.element_size)
+    nbytes = _attribute(lambda input: input.numel() * input.dtype.itemsize)
     T = _attribute(_shapes.reversed_dims)
     mT = _attribute(_shapes.transposed_matrices)
 
@@ -128,6 +131,16 @@ class TensorMethods:
     less_equal = _comparison.less_equal
     not_equal = _comparison.not_equal
     __contains__ = _comparison.contains
+    eq_ = _arithmetic.in_place(ops.eq)
+    ge_ = _arithmetic.in_place(ops.ge)
+    gt_ = _arithmetic.in_place(ops.gt)
+    le_ = _arithmetic.in_place(ops.le)
+    lt_ = _arithmetic.in_place(ops.lt)
+    ne_ = _arithmetic.in_place(ops.ne)
+    logical_and_ = _arithmetic.in_place(ops.logical_and)
+    logical_not_ = _arithmetic.in_place(ops.logical_not)
+    logical_or_ = _arithmetic.in_place(ops.logical_or)
+    logical_xor_ = _arithmetic.in_place(ops.logical_xor)
 
     bmm = _products.bmm
     dot = _products.dot
@@ -159,6 +172,8 @@ class TensorMethods:
     argmin = _reductions.argmin
     cumprod = _reductions.cumprod
     cumsum = _reductions.cumsum
+    cumprod_ = _arithmetic.in_place(_reductions.cumprod)
+    cumsum_ = _arithmetic.in_place(_reductions.cumsum)
     log_softmax = _reductions.log_softmax
     logsumexp = _reductions.logsumexp
     max = _reductions.max
@@ -171,6 +186,7 @@ class TensorMethods:
     sum = _reductions.sum
     var = _reductions.var
 
+    new = _casts.new
     new_empty = _creation.new_empty
     new_full = _creation.new_full
     new_ones = _creation.new_ones

@@ -10,11 +10,17 @@ from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions._arguments import cast_to, check_float, surely_equal
 from proa.functions._calls import library_function
+from proa.functions._creation import zeros_like
 from proa.functions._random import Generator, next_state, normal
 from proa.functions._reductions import cumsum
+from proa.functions._special import lgamma
 from proa.rules.dtypes import float64
 
-__all__ = ["multinomial"]
+__all__ = ["multinomial", "poisson"]
+
+# Poisson draws take a fixed number of steps, so that they can be captured. Fewer than one in
+# 10^12 would need more.
+_LARGE_RATE, _MOST_EVENTS, _TRIES = 10, 40, 20
 
 
 def _open_unit(size: Sequence[int], generator: Generator | None) -> Tensor:
@@ -55,6 +61,43 @@ def multinomial(
     first = ops.ranked(times, -1, False, 0, num_samples)
     cause = f"without replacement, each row needs {num_samples} positive weights"
     return ops.checked(first, ops.gather(weights, -1, first) > 0, cause)
+
+
+@library_function
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Poisson draws, with the input's elements as their rates."""
+    check_float("input", input.dtype)
+    rates = cast_to(ops.detach(input), float64)
+    rates = ops.checked(
+        rates, (rates >= 0) & (rates < math.inf), "a rate is negative, infinite or NaN"
+    )
+    small = _poisson_by_inversion(ops.clamp_max(rates, _LARGE_RATE), generator)
+    large = _poisson_by_rejection(ops.clamp_min(rates, _LARGE_RATE), generator)
+    return cast_to(ops.where(rates < _LARGE_RATE, small, large), input.dtype)
+
+
+def _poisson_by_inversion(rates: Tensor, generator: Generator | None) -> Tensor:
+    chance, rest = ops.exp(-rates), _open_unit(rates.shape, generator)
+    counts = zeros_like(rates)
+    for k in range(1, _MOST_EVENTS + 1):
+        rest = rest - chance
+        counts = counts + (rest > 0)
+        chance = chance * rates / k
+    return counts
+
+
+def _poisson_by_rejection(rates: Tensor, generator: Generator | None) -> Tensor:
+    """Transformed rejection (Hörmann, 1993)."""
+    b = 0.931 + 2.53 * ops.sqrt(rates)
+    a, scale = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
+    log_rates, counts = ops.log(rates), ops.floor(rates)
+    for _ in range(_TRIES):
+        u, v = _open_unit(rates.shape, generator) - 0.5, _open_unit(rates.shape, generator)
+        margin = 0.5 - ops.abs(u)
+        k = ops.floor((2 * a / margin + b) * u + rates + 0.43)
+        height = ops.log(v * scale / (a / ops.square(margin) + b))
+        counts = ops.where((k >= 0) & (height <= k * log_rates - rates - lgamma(k + 1)), k, counts)
+    return counts
 
 
 @library_function
