@@ -85,6 +85,22 @@ def test_value_and_derivatives(name, dtype, mode):
 
 
 @every_mode
+@both_floats
+@pytest.mark.parametrize("as_float", [False, True])
+def test_attention_with_a_fully_masked_row(as_float, dtype, mode):
+    def attend(x, mask):
+        results = [proa.nn.functional.scaled_dot_product_attention(x, x, x, mask, scale=1)]
+        for _ in range(2):
+            results += gradients(results[-1:], [1], [x])
+        return results
+
+    x = torch.tensor([[1.0, 2.0], [3.0, 4.0]], dtype=dtype, requires_grad=True)
+    mask = torch.tensor([[False, True], [False, False]])
+    found = run(mode, attend, x, mask.to(dtype).log() if as_float else mask)
+    assert_near([y.tolist() for y in found], [[[3, 4], [0, 0]], [[0, 0], [1, 1]], 0], 1e-5)
+
+
+@every_mode
 def test_a_python_float_keeps_its_precision(mode):
     assert derivatives(mode, lambda x: x * 0.1, 1.0, 1) == [0.1, 0.1]
 
