@@ -165,5 +165,40 @@ def test_summary_writer_comes_from_tensorboardx(monkeypatch):
     assert isinstance(given, np.ndarray) and given == 1
 
 
+def test_older_signatures_and_names():
+    x, y = torch.ones(2), torch.tensor([2.0, 4.0])
+    assert x.add(3, y).tolist() == [7, 13] and x.clone().addcmul_(0.5, y, y).tolist() == [3, 9]
+    assert torch.compile(lambda x: x.sub(2, y), fullgraph=True)(x).tolist() == [-3, -7]
+    assert x.type() == "torch.FloatTensor" and x.type(x.long().type()).dtype is torch.int64
+    assert torch.nn.init.constant(x, 3).tolist() == [3, 3]
+    assert torch.nn.functional.upsample(y.view(1, 1, 2), 4).flatten().tolist() == [2, 2, 4, 4]
+    matrix = torch.randn(4, 3)
+    u, s, v = torch.svd(matrix)
+    assert torch.allclose(u * s @ v.t(), matrix, atol=1e-5)
+    with pytest.raises(AssertionError, match="why"):
+        torch._assert(False, "why")
+
+
+def test_private_names_that_programs_import():
+    import torch.multiprocessing as mp
+    from torch.nn.modules.batchnorm import _BatchNorm
+    from torch.nn.modules.utils import _pair
+
+    assert _pair(3) == (3, 3) and _pair([1, 2]) == (1, 2)
+    assert isinstance(torch.nn.BatchNorm2d(1), _BatchNorm)
+    assert not isinstance(torch.nn.InstanceNorm2d(1), _BatchNorm | torch.nn.SyncBatchNorm)
+    with pytest.raises(NotImplementedError, match="spawn"):
+        mp.spawn(print)
+
+
+def test_foreach_functions():
+    xs, ys = [torch.ones(1), torch.ones(2)], [torch.full((1,), 2.0), torch.full((2,), 3.0)]
+    torch._foreach_add_(xs, ys, alpha=2)
+    torch.compile(lambda: torch._foreach_addcmul_(xs, ys, ys, [1, -1]), fullgraph=True)()
+    assert [x.tolist() for x in torch._foreach_mul(xs, 2)] == [[18], [-4, -4]]
+    with pytest.raises(ValueError, match="length"):
+        torch._foreach_add_(xs, ys[:1])
+
+
 if __name__ == "__main__":
     sys.exit(pytest.main([__file__, "-q", "-p", "no:cacheprovider"]))

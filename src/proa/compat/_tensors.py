@@ -36,6 +36,31 @@ def taking_memory_format(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _taking_factor_first(
+    method: Callable[..., Any], keyword: str, count: int
+) -> Callable[..., Any]:
+    """Also takes the older `x.add_(alpha, y)`, which has more than `count` arguments."""
+
+    @functools.wraps(method)
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > count:
+            return method(input, *args[1:], **{keyword: args[0]}, **kwargs)
+        return method(input, *args, **kwargs)
+
+    return call
+
+
+def _naming_torch(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs compare `x.type()` with strings such as "torch.FloatTensor"."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        return result.replace("proa.", "torch.") if isinstance(result, str) else result
+
+    return call
+
+
 def _pin_memory(tensor: Tensor) -> Tensor:
     """The tensor itself: pinning only speeds up copies to another device."""
     return tensor
@@ -46,6 +71,7 @@ STAND_INS = {
     "is_mps": property(lambda _: False),
     "is_sparse": property(lambda _: False),
     "is_xpu": property(lambda _: False),
+    "get_device": lambda _: -1,
     "is_pinned": lambda _: False,
     "pin_memory": _pin_memory,
 }
@@ -57,3 +83,8 @@ def extend_tensors() -> None:
             setattr(Tensor, name, member)
     for name in ("clone", "contiguous", "to"):
         setattr(Tensor, name, taking_memory_format(getattr(Tensor, name)))
+    for name in ("add", "add_", "sub", "sub_"):
+        setattr(Tensor, name, _taking_factor_first(getattr(Tensor, name), "alpha", 1))
+    for name in ("addcdiv", "addcdiv_", "addcmul", "addcmul_"):
+        setattr(Tensor, name, _taking_factor_first(getattr(Tensor, name), "value", 2))
+    Tensor.type = _naming_torch(Tensor.type)  # type: ignore[method-assign]

@@ -7,23 +7,34 @@ from collections.abc import Callable
 from typing import Any
 
 import proa
+from proa.compat._shims._lists import FOR_EACH
+from proa.compat._shims._older import qr, svd
 from proa.compat._shims.amp import GradScaler, autocast, is_autocast_enabled
 from proa.compat._shims.cuda import OutOfMemoryError
 from proa.compat._shims.version import __version__
 from proa.compat._tensors import memory_format, taking_memory_format
+from proa.nn.functional import cosine_similarity, pairwise_distance, relu_
 
 __all__ = [
     "GradScaler",
     "OutOfMemoryError",
+    "_assert",
     "autocast",
     "channels_last",
     "channels_last_3d",
     "contiguous_format",
+    "cosine_similarity",
     "is_autocast_enabled",
     "memory_format",
+    "newaxis",
+    "pairwise_distance",
     "preserve_format",
+    "qr",
+    "relu_",
     "set_default_tensor_type",
     "set_float32_matmul_precision",
+    "set_num_interop_threads",
+    "svd",
     "use_deterministic_algorithms",
 ]
 
@@ -31,6 +42,16 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
+newaxis = None
+
+
+def _assert(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def set_num_interop_threads(count: int) -> None:
+    """Ops run one after another, each on all threads."""
 
 
 def set_default_tensor_type(t: Any) -> None:
@@ -81,9 +102,10 @@ OVERRIDES: dict[str, Any] = {
     "__version__": __version__,
     "compile": compile,
     "save": save,
+    **FOR_EACH,
     **{
         name: taking_memory_format(function)
         for name, function in vars(proa).items()
-        if name == "clone" or name.endswith("_like")
+        if name in ("clone", "empty") or name.endswith("_like")
     },
 }
