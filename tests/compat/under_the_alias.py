@@ -191,6 +191,12 @@ def test_private_names_that_programs_import():
         mp.spawn(print)
 
 
+def test_data_parallel_is_captured_whole():
+    layer, x = torch.nn.Linear(2, 1), torch.ones(2)
+    compiled = torch.compile(torch.nn.DataParallel(layer), fullgraph=True)
+    assert torch.allclose(compiled(x), layer(x))
+
+
 def test_foreach_functions():
     xs, ys = [torch.ones(1), torch.ones(2)], [torch.full((1,), 2.0), torch.full((2,), 3.0)]
     torch._foreach_add_(xs, ys, alpha=2)

@@ -87,4 +87,4 @@ def extend_tensors() -> None:
         setattr(Tensor, name, _taking_factor_first(getattr(Tensor, name), "alpha", 1))
     for name in ("addcdiv", "addcdiv_", "addcmul", "addcmul_"):
         setattr(Tensor, name, _taking_factor_first(getattr(Tensor, name), "value", 2))
-    Tensor.type = _naming_torch(Tensor.type)  # type: ignore[method-assign]
+    Tensor.type = _naming_torch(Tensor.type)

@@ -74,7 +74,7 @@ class TensorMethods:
     is_cpu = _attribute(lambda _: True)
     is_cuda = _attribute(lambda _: False)
     itemsize = _attribute(_casts.element_size)
-    nbytes = _attribute(lambda input: input.numel() * input.dtype.itemsize)
+    nbytes = _attribute(lambda input: _shapes.numel(input) * input.dtype.itemsize)
     T = _attribute(_shapes.reversed_dims)
     mT = _attribute(_shapes.transposed_matrices)
 

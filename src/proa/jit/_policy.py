@@ -28,6 +28,7 @@ class Treatment(enum.Enum):
 # By path within Proa; the first that fits decides. Whatever is not listed is converted.
 _PARTS = {
     "func/_functional_call.py": Treatment.CONVERT,
+    "compat/_shims/nn/parallel.py": Treatment.CONVERT,
     "jit/_saved/module.py": Treatment.CONVERT,
     "autograd/_backward.py": Treatment.TRUST,
     "autograd/_recorder.py": Treatment.TRUST,
