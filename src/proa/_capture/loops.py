@@ -247,9 +247,9 @@ class _Loop:
         values = list(map(settled, found.values(), kinds))
         state.junctions.update(dict.fromkeys(values, Junction(values, [starts, body.outputs[1:]])))
         # The next round's writes come before the backward pass too.
-        written = {alias.memory for alias in self._written}
+        memories = {alias.memory for alias in self._written}
         trace.conditions = [
-            (x, met and written.isdisjoint(x.versions)) for x, met in trace.conditions
+            (x, met and memories.isdisjoint(x.versions)) for x, met in trace.conditions
         ]
         keep_effects(state, trace, dict(zip(values, body.outputs[1:], strict=True)))
         return self._resume(values, kinds, surely_runs)

@@ -53,8 +53,10 @@ def _sure_calls(node: ast.AST) -> Iterator[ast.Call]:
     match node:
         case ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test):
             parts: list[Any] = [test]
-        case ast.BoolOp([first, *_]) | ast.For(iter=first):
-            parts = [first]
+        case ast.BoolOp(values=values):
+            parts = values[:1]
+        case ast.For(iter=items):
+            parts = [items]
         case ast.Assign() | ast.AugAssign() | ast.Expr() | ast.Return() | ast.keyword():
             parts = [node.value] if node.value else []
         case ast.Lambda() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():

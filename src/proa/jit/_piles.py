@@ -86,7 +86,7 @@ class Pile:
             " dtype, and be stacked, joined by `cat`, measured, indexed from its end or returned"
         )
 
-    __iter__ = __len__ = __add__ = __radd__ = __eq__ = __repr__ = _refuse  # type: ignore[assignment]
+    __iter__ = __len__ = __add__ = __radd__ = __eq__ = __repr__ = _refuse
 
 
 def _has_fixed_shape(tensor: Tensor) -> bool:
