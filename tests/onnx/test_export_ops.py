@@ -94,7 +94,9 @@ def check(case, mode):
     try:
         case.check(mode)
     except proa.onnx.UnsupportedError as error:
-        assert re.search(rf"\n  ({REFUSED})\b", str(error)), case.label
+        is_unrolled = case.row.unrolled_orders is not None and mode == "symbolic"
+        refused = f"{REFUSED}|recurrence_grad with dynamic sizes" if is_unrolled else REFUSED
+        assert re.search(rf"\n  ({refused})\b", str(error)), case.label
     except Exception as error:
         error.add_note(f"in {case.label}, {mode}")
         raise
