@@ -77,7 +77,8 @@ def cases_of(row):
     for dtype in (torch.float32, torch.float64):
         for sample in row.samples:
             yield from ((Case(row, sample, dtype, orders=1), x) for x in ("onnx", "symbolic"))
-        for sample in row.singular:
+        # ONNX does not say what a max pool makes of NaN.
+        for sample in row.singular if row.op != "max_pool" else ():
             yield Case(row, sample, dtype, orders=0, singular=True), "onnx"
     for dtype in DTYPES:
         if dtype not in (torch.bfloat16, torch.float32, torch.float64, *row.refuses):

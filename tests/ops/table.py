@@ -107,7 +107,7 @@ class Row:
     singular_orders: int = 3
     # False where the gradient is by definition not the slope of the values.
     differences: bool = True
-    # Whether the derivatives are so large that a quick run leaves all but eager mode to --full.
+    # Whether the derivatives are so large that a quick run keeps to the kernel library.
     costly: bool = False
     # Set where the composite loops over a size. Programs of it are large and need that size, so
     # they stop at this order, and at the values if sizes are symbolic. Eager takes every order.

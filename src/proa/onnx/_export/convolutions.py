@@ -155,15 +155,9 @@ def _window(op: OpDesc, may_overhang: bool) -> dict[str, Any] | None:
 def max_pool(g: Graph, op: OpDesc, input: Value, *_: Any) -> Value | None:
     if not input.dtype.is_floating_point or (window := _window(op, True)) is None:
         return None
-
-    def largest(value: Value) -> Value:
-        dilations = list(op.descriptor.dilation)
-        return _pooled(g, "MaxPool", value, op.outputs[0], dilations=dilations, **window)
-
-    # Runtimes skip NaN and stop at the lowest finite number, so marks are pooled too.
-    marks = largest(ops.where(ops.isnan(input), 2, ops.cast(ops.gt(input, -math.inf), float32)))
-    odd = ops.where(ops.eq(marks, 2), math.nan, -math.inf)
-    return ops.where(ops.eq(marks, 1), largest(input), odd)
+    # ONNX leaves NaN to the runtime. Making sure of it would take a second pool.
+    dilations = list(op.descriptor.dilation)
+    return _pooled(g, "MaxPool", input, op.outputs[0], dilations=dilations, **window)
 
 
 @form("avg_pool")
