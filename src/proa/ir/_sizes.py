@@ -131,10 +131,15 @@ def fresh_names(shape: Shape) -> list[str]:
 def symbols_in(item: object) -> set[str]:
     """The names of the symbols in a size, or in any nest of tuples and lists."""
     if isinstance(item, SymbolicSize):
-        atoms = [atom for monomial in item._terms for atom in monomial]
-        names = {atom.text for atom in atoms if atom.function is None}
-        return names.union(*[symbols_in(atom.operands) for atom in atoms])
+        return set(_symbols_of(item))
     return set().union(*map(symbols_in, item)) if isinstance(item, tuple | list) else set()
+
+
+@functools.lru_cache(maxsize=4096)  # nested sizes repeat their parts many times over
+def _symbols_of(size: SymbolicSize) -> frozenset[str]:
+    atoms = [atom for monomial in size._terms for atom in monomial]
+    names = frozenset(atom.text for atom in atoms if atom.function is None)
+    return names.union(*[symbols_in(atom.operands) for atom in atoms])
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
