@@ -107,6 +107,7 @@ def test_a_bad_table_gets_one_line(name, text, cause, capsys):
         ("model.onnx --input x=absent.npy", "absent.npy: No such file"),
         ("model.onnx --shape x=99999999999x3", "the limit is"),
         ("model.onnx --input both.npz --backends fast", "fast"),
+        ("model.onnx --input both.npz --compare fast", "fast"),
         ("absent.onnx", "No such file"),
         ("x.npy", "ONNX"),
     ],
@@ -125,6 +126,30 @@ def test_random_inputs_timed_profiled_and_compared(capsys):
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     assert [event["cat"] for event in events if "sin" in event["name"]] == ["jit"] * 3
     assert run(*shapes, "--compare", "cpu", "--tolerance", "-1") == 1
+
+
+def save_relu(declaration):
+    text = f'<ir_version: 9, opset_import: ["" : 18]> g ({declaration} x) => (y) {{ y = Relu(x) }}'
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+
+
+def test_a_bfloat16_input_is_read_from_float32():
+    save_relu("bfloat16[n]")
+    Path("x.csv").write_text("1.5\n-2\n257\n")
+    assert run("--input", "x.csv", "--output", "y.npy", "--backends", "cpu") == 0
+    assert np.load("y.npy").tolist() == [1.5, 0, 256]
+
+
+def test_an_array_that_is_no_input_is_mentioned(capsys):
+    np.savez("more.npz", x=X, picks=np.int64([1, 0]), Table=X)
+    assert run("--input", "more.npz", "--backends", "cpu") == 0
+    assert "['Table'] are no inputs" in capsys.readouterr().err
+
+
+def test_inspect_does_not_make_an_input_past_the_limit(capsys):
+    save_relu("float[100000, 40000]")
+    assert main(["inspect", "model.onnx"]) == 1
+    assert "the limit is" in capsys.readouterr().err
 
 
 def test_inspect_lists_and_draws(capsys):

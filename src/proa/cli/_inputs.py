@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 import proa
 from proa._C import Tensor
+from proa._text import printable
 from proa.cli._tables import read_table
 from proa.runtime._network import Declared
 
@@ -37,8 +39,6 @@ def parse_shapes(options: Sequence[str], inputs: Inputs) -> dict[str, Sizes]:
         if not re.fullmatch(r"(\d{1,18}([x,]\d{1,18})*)?", text, re.ASCII):
             raise ValueError(f"--shape {option}: sizes are written as in {name}=1x3x224x224")
         shapes[name] = tuple(map(int, re.findall(r"\d+", text)))
-        if math.prod(size or 1 for size in shapes[name]) > _MOST_ELEMENTS:
-            raise ValueError(f"--shape {option}: the limit is {_MOST_ELEMENTS} elements")
     return shapes
 
 
@@ -48,12 +48,17 @@ def smallest_shape(declared: Declared) -> Sizes:
 
 def read_feed(files: Sequence[str], shapes: Mapping[str, Sizes], inputs: Inputs) -> dict[str, Any]:
     """An input that has a shape but no file is random."""
+    for name, shape in shapes.items():
+        if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS:
+            raise ValueError(
+                f"input {name!r} has shape {shape}, and the limit is {_MOST_ELEMENTS} elements"
+            )
     feed: dict[str, Any] = {}
     for option in files:
         found = _read(option, shapes, inputs)
         if twice := feed.keys() & found.keys():
             raise ValueError(f"input {min(twice)!r} is given twice")
-        feed |= found
+        feed |= {name: _narrowed(array, inputs[name]) for name, array in found.items()}
     if missing := [n for n, x in inputs.items() if x.is_required and n not in {*feed, *shapes}]:
         name, sizes = missing[0], "x".join(map(str, smallest_shape(inputs[missing[0]])))
         raise ValueError(
@@ -65,6 +70,17 @@ def read_feed(files: Sequence[str], shapes: Mapping[str, Sizes], inputs: Inputs)
         if name in shapes and name not in feed:
             feed[name] = _random(shapes[name], inputs[name], generator)
     return feed
+
+
+def _stored_dtype(declared: Declared) -> np.dtype[Any]:
+    """NumPy has no bfloat16, so a file holds float32 instead."""
+    return np.dtype("float32" if declared.dtype is proa.bfloat16 else declared.dtype.name)
+
+
+def _narrowed(array: NDArray[Any], declared: Declared) -> Tensor | NDArray[Any]:
+    if declared.dtype is proa.bfloat16 and array.dtype.name == "float32":
+        return proa.tensor(array, dtype=proa.bfloat16)
+    return array
 
 
 def _random(shape: Sizes, declared: Declared, generator: proa.Generator) -> Tensor:
@@ -98,7 +114,7 @@ def _read(option: str, shapes: Mapping[str, Sizes], inputs: Inputs) -> dict[str,
             with path.open("rb") as stream:
                 arrays = {name: _array(stream, path.stat().st_size)}
         elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-            table = read_table(path, np.dtype(inputs[name].dtype.name))
+            table = read_table(path, _stored_dtype(inputs[name]))
             arrays = {name: table if name in shapes else _fitted(table, inputs[name])}
         else:
             raise ValueError("an input must be a .npy, .npz or .csv file")
@@ -115,6 +131,9 @@ def _from_archive(path: Path, name: str | None, inputs: Inputs) -> dict[str, NDA
             members = dict(zip(wanted, members.values(), strict=True))
         if not (found := [key for key in wanted if key in members]):
             raise ValueError(f"it has the arrays {list(members)}, but none of {wanted}")
+        if not name and (unused := [key for key in members if key not in inputs]):
+            note = printable(f"{path}: the arrays {unused} are no inputs, and are left out")
+            print(note, file=sys.stderr)
         return {key: _array(archive.open(members[key]), members[key].file_size) for key in found}
 
 

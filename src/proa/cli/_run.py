@@ -20,6 +20,7 @@ import proa
 from proa import _text, profiler, runtime
 from proa._C import Tensor
 from proa.cli._inputs import parse_shapes, read_feed
+from proa.runtime._network import resolve_backends
 from proa.serialization._files import writing
 
 _SHOWN_VALUES = 6
@@ -28,6 +29,8 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.compare:
+        resolve_backends(options.compare)  # a misspelt name should not wait for the run
     began = perf_counter()
     network = runtime.load(options.model, options.backends)
     loading = perf_counter() - began
@@ -106,7 +109,7 @@ def _compare(ours: Arrays, theirs: Arrays, backends: str, tolerance: float) -> i
     for name, expected in theirs.items():
         absolute, relative = _difference(ours[name], expected)
         rows.append([name, f"{absolute:.2e}", f"{relative:.2e}"])
-        if relative > (tolerance if expected.dtype.kind == "f" else 0):
+        if not relative <= (tolerance if expected.dtype.kind == "f" else 0):
             differing.append(name)
     print(f"\n{_text.table(rows, (1, 2))}")
     if differing:
