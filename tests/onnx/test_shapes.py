@@ -192,3 +192,33 @@ def test_outputs_have_the_models_names_and_memory_of_their_own():
         for result in results.values():
             result.zero_()
     assert x.all()
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [(-4, -(2**63) + 1), (-(2**63) + 1, -9), (-1, 2**63 - 1), (2, 2**31 - 1)]
+)
+def test_a_backward_slice_clamps_its_bounds_at_every_size(start, end):
+    model = parsed(
+        """g (float[n] x) => (y, z) {
+            y = Slice(x, start, end, axis, step)
+            z = Slice(table, start, end, axis, step)
+        }""",
+        start=ints(start),
+        end=ints(end),
+        axis=ints(0),
+        step=ints(-1),
+        table=ints(5, 6, 7),
+    )
+    assert_matches_ort(model, *[{"x": floats(n)} for n in (1, 3, 6)])
+
+
+def test_the_largest_of_nothing_found_is_minus_infinity():
+    model = parsed(
+        """g (float[n] x) => (y) {
+            is_found = Greater(x, zero)
+            found = Compress(x, is_found)
+            y = ReduceMax(found)
+        }""",
+        zero=np.float32(0),
+    )
+    assert_matches_ort(model, {"x": np.float32([1, -2, 3])}, {"x": np.float32([-1, -2])})

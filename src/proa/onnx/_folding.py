@@ -177,6 +177,8 @@ def _slice(node: Node, x: Array, *others: Array) -> Array:
     axes, steps = node.ints(3, "axes") or range(len(starts)), node.ints(4) or [1] * len(starts)
     index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if step < 0 and end > x.shape[axis]:
+            raise _Open
         index[axis] = slice(max(start, -x.shape[axis]), end, step)
     return x[tuple(index)]
 

@@ -9,8 +9,10 @@ from collections.abc import Callable
 import proa
 from proa import _C_ops as ops
 from proa._C import Tensor
+from proa._capture.sizes import unwrapped
 from proa.functions._arguments import replaced
 from proa.functions._movement import along
+from proa.ir import fresh_names, symbol, symbols_in
 from proa.onnx._node import Node, converter
 from proa.rules import dtypes
 
@@ -18,14 +20,17 @@ _Reduce = Callable[[Tensor, list[int], bool], Tensor]
 
 
 def _extreme(x: Tensor, axes: list[int], keep: bool, largest: bool) -> Tensor:
-    if not any(isinstance(x.shape[axis], int) and x.shape[axis] == 0 for axis in axes):
-        return (ops.amax if largest else ops.amin)(x, axes, keep)
+    """Of no elements it is the dtype's other end. Data may leave none, as when nothing is found."""
     ends: tuple[float, float] = (-math.inf, math.inf)
     if x.dtype is dtypes.bool_:
         ends = (False, True)
     elif not x.dtype.is_floating_point:
         ends = (proa.iinfo(x.dtype).min, proa.iinfo(x.dtype).max)
-    return ops.full(ops.sum(x, axes, keep).shape, ends[not largest], x.dtype)
+    for axis in axes:
+        size = unwrapped(x.shape[axis])
+        if size == 0 or fresh_names(tuple(map(symbol, symbols_in(size)))):
+            x = ops.cat([x, ops.full(replaced(x.shape, axis, 1), ends[not largest], x.dtype)], axis)
+    return (ops.amax if largest else ops.amin)(x, axes, keep)
 
 
 def _precise(x: Tensor) -> Tensor:

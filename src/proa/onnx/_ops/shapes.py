@@ -189,11 +189,22 @@ def slice_of(node: Node) -> Tensor:
     for axis, start, end, step in zip(map(node.axis, axes), starts, ends, steps, strict=True):
         size = x.shape[axis]
         if step < 0:
-            if isinstance(start, int) and isinstance(size, int):
-                start = max(start, -size)
-            x, start, end, step = proa.flip(x, axis), -1 - start, -1 - end, min(-step, _ENDLESS)
+            x, step = proa.flip(x, axis), min(-step, _ENDLESS)
+            start, end = _flipped(start, end, size)
         x = ops.slice(x, axis, _bound(start, size), _bound(end, size), step)
     return x
+
+
+def _flipped(start: Any, end: Any, size: int) -> tuple[Any, Any]:
+    """A backward slice's bounds, from the other end. A start before the first element is at it."""
+    start = -1 - start
+    if isinstance(start, Tensor):
+        start = ops.clamp_max(start, size - 1)
+    elif not (isinstance(start, int) and start <= 0):
+        start = as_int(size_min(unwrapped(start), unwrapped(size - 1)))
+    # To ONNX Runtime the largest integer means "to the end" in either direction.
+    is_endless = isinstance(end, int) and end in (2**31 - 1, 2**63 - 1)
+    return start, size if is_endless else -1 - end
 
 
 def _bound(bound: Any, size: int) -> Any:
