@@ -33,6 +33,7 @@ class Session:
 
     model: Model
     weights: Mapping[onnx_ir.Value, Tensor] = field(default_factory=dict)  # replace initializers
+    may_train: bool = True  # false after a Module's eval(), whatever the nodes say
     recorded_nodes: int = 0
     settings: set[Value] = field(default_factory=set)  # inputs that are cheap to specialise on
 

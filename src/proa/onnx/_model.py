@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ from proa.onnx._checks import check_model
 from proa.onnx._errors import ModelError
 from proa.onnx._graphs import graphs_in
 from proa.onnx._limits import MOST_SPARSE_ELEMENTS
-from proa.onnx._rewrites import join_log_sum_exp
+from proa.onnx._rewrites import join_log_sum_exp, part_equal_weights
 from proa.onnx._values import Known
 from proa.onnx._weights import read_sparse, read_tensor
 from proa.onnx._wire import Span, without_weights
@@ -45,12 +45,19 @@ class Model:
     name: str  # of the file
     graph: onnx_ir.Graph
     functions: dict[onnx_ir.OperatorIdentifier, onnx_ir.Function]
+    stubbed: bytes  # the serialised model, without its tensors
+    tensors: list[Known]
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[object, ...]]:
+        """A graph's links are too deep for pickle."""
+        return _assembled, (self.name, self.stubbed, self.tensors)
 
     def __deepcopy__(self, _: object) -> Model:
         return self  # nothing changes it
 
     def let_go_of_weights(self) -> None:
         """For a model that will not run again. A graph has cycles, so dropping it is not enough."""
+        self.tensors.clear()
         for graph in graphs_in(self.graph):
             for value in graph.initializers.values():
                 value.const_value = None
@@ -74,17 +81,23 @@ def open_model(source: Source) -> Model:
         tensors.take_from_graph(proto.graph, spans)
         for function in proto.functions:
             tensors.take_from_function(function)
-        with collector_paused(), _without_warnings():
-            model = serde.deserialize_model(proto)
-        tensors.hand_to([model.graph, *model.functions.values()])
-        check_model(model)
-        join_log_sum_exp(model.graph)
+        return _assembled(name, proto.SerializeToString(), tensors.found)
     except (serde.SerdeError, ValueError, TypeError) as error:
         cause = _first_cause(error)
         raise ModelError(
             f"{name}{': ' if isinstance(error, ModelError) else ' is damaged: '}{cause}"
         ) from None
-    return Model(name, model.graph, model.functions)
+
+
+def _assembled(name: str, stubbed: bytes, tensors: list[Known]) -> Model:
+    with collector_paused(), _without_warnings():
+        model = serde.deserialize_model(onnx.ModelProto.FromString(stubbed))
+    _hand_out(tensors, [model.graph, *model.functions.values()])
+    check_model(model)
+    join_log_sum_exp(model.graph)
+    if model.producer_name == "pytorch":
+        part_equal_weights(model.graph)
+    return Model(name, model.graph, model.functions, stubbed, tensors)
 
 
 def function_from(proto: onnx.FunctionProto) -> onnx_ir.Function:
@@ -92,7 +105,7 @@ def function_from(proto: onnx.FunctionProto) -> onnx_ir.Function:
     tensors = _Tensors(None)
     tensors.take_from_function(proto)
     function = serde.deserialize_function(proto)
-    tensors.hand_to([function])
+    _hand_out(tensors.found, [function])
     return function
 
 
@@ -139,7 +152,7 @@ class _Tensors:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._found: list[Known] = []
+        self.found: list[Known] = []
         self._sparse_elements = 0
 
     def take_from_graph(self, graph: onnx.GraphProto, spans: dict[int, Span]) -> None:
@@ -178,21 +191,22 @@ class _Tensors:
     def _stub(self, tensor: onnx.TensorProto, name: str, known: Known) -> None:
         code = onnx_ir.DataType.from_numpy(known.array.dtype)
         stub = onnx.TensorProto(name=name, dims=known.shape, data_type=code)
-        stub.doc_string = str(len(self._found))
+        stub.doc_string = str(len(self.found))
         tensor.CopyFrom(stub)
-        self._found.append(known)
+        self.found.append(known)
 
-    def hand_to(self, owners: Iterable[onnx_ir.Graph | onnx_ir.Function]) -> None:
-        for owner in owners:
-            attributes = [x for node in owner for x in node.attributes.values()]
-            if isinstance(owner, onnx_ir.Function):
-                attributes += owner.attributes.values()
-                stubs = []
-            else:
-                stubs = [value.const_value for value in owner.initializers.values()]
-            given = [x for x in attributes if x.value is not None]
-            stubs += [x.value for x in given if x.type is onnx_ir.AttributeType.TENSOR]
-            for stub in stubs:
-                assert stub is not None and stub.doc_string
-                stub.meta["known"] = self._found[int(stub.doc_string)]
-            self.hand_to(x.value for x in given if x.type is onnx_ir.AttributeType.GRAPH)
+
+def _hand_out(tensors: list[Known], owners: Iterable[onnx_ir.Graph | onnx_ir.Function]) -> None:
+    for owner in owners:
+        attributes = [x for node in owner for x in node.attributes.values()]
+        if isinstance(owner, onnx_ir.Function):
+            attributes += owner.attributes.values()
+            stubs = []
+        else:
+            stubs = [value.const_value for value in owner.initializers.values()]
+        given = [x for x in attributes if x.value is not None]
+        stubs += [x.value for x in given if x.type is onnx_ir.AttributeType.TENSOR]
+        for stub in stubs:
+            assert stub is not None and stub.doc_string
+            stub.meta["known"] = tensors[int(stub.doc_string)]
+        _hand_out(tensors, (x.value for x in given if x.type is onnx_ir.AttributeType.GRAPH))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections import Counter
 from typing import Any
 
+import numpy as np
 import onnx_ir
 
 from proa import _C_ops as ops
@@ -46,8 +48,11 @@ class OnnxModule(nn.Module):
         self.output_names = tuple(value.name or "" for value in model.graph.outputs)
         self._paths: list[list[str]] = []
         self._try_out()
+        holders = Counter(map(initial, model.graph.initializers.values()))
         for value in _weights(model):
-            self._paths.append(self._adopt(value))
+            known = initial(value)
+            tensor = ops.clone(known.real()) if holders[known] > 1 else known.real()
+            self._paths.append(self._adopt(value, tensor))
 
     def _try_out(self) -> None:
         """Finds now whatever is wrong with the nodes, as far as that needs no input."""
@@ -57,7 +62,7 @@ class OnnxModule(nn.Module):
             with contextlib.suppress(Undecided):
                 record(self._model, types, {})
 
-    def _adopt(self, value: onnx_ir.Value) -> list[str]:
+    def _adopt(self, value: onnx_ir.Value, tensor: Tensor) -> list[str]:
         """Registers an initializer under its own name, as nearly as that makes a key."""
         words = [
             re.sub(r"\W+", "_", x, flags=re.ASCII).strip("_")
@@ -75,10 +80,11 @@ class OnnxModule(nn.Module):
             path.append(word)
         while hasattr(owner, leaf):
             leaf += "_"
-        if "buffers" in _roles(value):
-            owner.register_buffer(leaf, initial(value).real())
+        # An infinity marks a mask, which weight decay would turn into NaN.
+        if "buffers" in _roles(value) or np.isinf(initial(value).array).any():
+            owner.register_buffer(leaf, tensor)
         else:
-            owner.register_parameter(leaf, nn.Parameter(initial(value).real()))
+            owner.register_parameter(leaf, nn.Parameter(tensor))
         return [*path, leaf]
 
     def _tensors(self) -> list[Tensor]:
@@ -90,13 +96,17 @@ class OnnxModule(nn.Module):
             found.append(item)
         return found
 
-    def forward(self, *inputs: object, **named: object) -> Any:
-        weights = constant(self._tensors)
+    def forward(self, /, *inputs: object, **named: object) -> Any:
+        weights, may_train = constant(self._tensors), constant(lambda: self.training)
         with _unwatched():
-            return self._run(weights, inputs, named)
+            return self._run(weights, may_train, inputs, named)
 
     def _run(
-        self, weights: list[Tensor], inputs: tuple[object, ...], named: dict[str, object]
+        self,
+        weights: list[Tensor],
+        may_train: bool,
+        inputs: tuple[object, ...],
+        named: dict[str, object],
     ) -> Any:
         names, model = self.input_names, self._model
         if len(inputs) > len(names) or named.keys() & names[: len(inputs)]:
@@ -110,7 +120,7 @@ class OnnxModule(nn.Module):
             _checked(x, feed[x.name], weights, symbols) if x.name in feed else None
             for x in self._inputs
         ]
-        session = Session(model, dict(zip(_weights(model), weights, strict=True)))
+        session = Session(model, dict(zip(_weights(model), weights, strict=True)), may_train)
         try:
             results = Frame(session, model.graph.opset_imports).run(model.graph, items)
         except UnsupportedError as error:

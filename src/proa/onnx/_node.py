@@ -169,6 +169,12 @@ class Node:
         """The outputs, by the function body that ONNX gives for the op."""
         return self.frame.call(self._node, self.inputs)
 
+    def update_buffer(self, position: int, value: Tensor) -> None:
+        """Overwrites the input, if it is a Module's buffer."""
+        item = self.item(position)
+        if any(item is weight for weight in self.frame.session.weights.values()):
+            self.tensor(position).copy_(value.detach())
+
     def unsupported(self, what: str) -> NoReturn:
         raise UnsupportedError(f"{what} is not supported")
 

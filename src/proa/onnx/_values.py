@@ -81,6 +81,9 @@ class Known:
             self.array, self.is_symbolic = self.array.astype(dtype.name), False
         self._real, self._sizes_dtype = real, dtype
 
+    def __reduce__(self) -> tuple[type[Known], tuple[object, ...]]:
+        return Known, (self.array, None, self._sizes_dtype)
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.array.shape

@@ -66,7 +66,7 @@ def multinomial(node: Node) -> Tensor:
 
 @converter("Dropout", fixed=(1,))
 def dropout(node: Node) -> tuple[Item, Tensor | None]:
-    is_training = node.known(2) if node.has(2) else False
+    is_training = node.known(2) if node.has(2) and node.frame.session.may_train else False
     if is_training is not None and not is_training:
         dtype = bool_ if node.opset >= 10 else node.dtype(0)
         return node.item(0), ops.full(node.shape(0), True, dtype) if node.wants(1) else None

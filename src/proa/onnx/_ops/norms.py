@@ -23,19 +23,23 @@ def batch_normalization(node: Node) -> tuple[Tensor, ...]:
     if x.ndim == 1 or not node.attr("spatial", 1):  # each element of an example is a channel
         x = x.reshape(shape[0], math.prod(shape[1:]))
         weight, bias, mean, variance = (v.flatten() for v in (weight, bias, mean, variance))
-    is_training = bool(node.attr("training_mode", node.wants(1)))
+    is_training = node.attr("training_mode", node.wants(1)) and node.frame.session.may_train
     if is_training:
         y = F.batch_norm(x, None, None, weight, bias, True, eps=eps)
     else:
         y = F.batch_norm(x, mean, variance, weight, bias, eps=eps)
     y = y if y.ndim == len(shape) else y.reshape(shape)
-    if not is_training or node.output_count == 1:
-        return (y,)
+    if not is_training:
+        return y, *(ops.clone(node.tensor(3 + i % 2)) for i in range(node.output_count - 1))
     axes, kept = (0, *range(2, x.ndim)), node.attr("momentum")
     own_mean, own_variance = widened(x).mean(axes), widened(x).var(axes, correction=0)
     moved = (mean * kept + own_mean * (1 - kept), variance * kept + own_variance * (1 - kept))
-    statistics = (*moved, own_mean, own_variance)
-    return y, *(cast_to(v, node.dtype(3)).reshape(node.shape(3)) for v in statistics)
+    statistics = [
+        cast_to(v, node.dtype(3)).reshape(node.shape(3)) for v in (*moved, own_mean, own_variance)
+    ]
+    node.update_buffer(3, statistics[0])
+    node.update_buffer(4, statistics[1])
+    return y, *statistics
 
 
 @converter("InstanceNormalization")
