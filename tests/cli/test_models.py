@@ -152,6 +152,17 @@ def test_inspect_does_not_make_an_input_past_the_limit(capsys):
     assert "the limit is" in capsys.readouterr().err
 
 
+def test_inspect_finds_sizes_that_the_model_takes(capsys):
+    text = """<ir_version: 9, opset_import: ["" : 18]>
+        g (float[n, 1, length] x, float[n, 1, 1] shift) => (y) {
+            pooled = MaxPool<kernel_shape = [5]>(x)
+            y = Add(pooled, shift)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    assert main(["inspect", "model.onnx", "--shape", "shift=3x1x1", "--backends", "cpu"]) == 0
+    assert "here (3, 1, 28)" in capsys.readouterr().out
+
+
 def test_inspect_lists_and_draws(capsys):
     model = onnx.load("model.onnx")
     model.graph.output[0].name = model.graph.node[-1].output[0] = "<script>\x1b[2J"

@@ -42,8 +42,16 @@ def parse_shapes(options: Sequence[str], inputs: Inputs) -> dict[str, Sizes]:
     return shapes
 
 
-def smallest_shape(declared: Declared) -> Sizes:
-    return tuple(size if isinstance(size, int) else 1 for size in declared.shape or ())
+def guessed_shapes(inputs: Inputs, given: Mapping[str, Sizes], size: int = 1) -> dict[str, Sizes]:
+    """Adds the other required inputs. Of the sizes that `given` leaves open, a batch's is 1."""
+    declared = {name: x.shape or () for name, x in inputs.items() if x.is_required or name in given}
+    known = {shape[0]: 1 for shape in declared.values() if len(shape) > 1}
+    for name, sizes in given.items():
+        known.update(zip(declared[name], sizes, strict=False))
+    return {
+        name: tuple(n if isinstance(n, int) else known.get(n, size) for n in shape)
+        for name, shape in declared.items()
+    } | dict(given)
 
 
 def read_feed(files: Sequence[str], shapes: Mapping[str, Sizes], inputs: Inputs) -> dict[str, Any]:
@@ -60,7 +68,7 @@ def read_feed(files: Sequence[str], shapes: Mapping[str, Sizes], inputs: Inputs)
             raise ValueError(f"input {min(twice)!r} is given twice")
         feed |= {name: _narrowed(array, inputs[name]) for name, array in found.items()}
     if missing := [n for n, x in inputs.items() if x.is_required and n not in {*feed, *shapes}]:
-        name, sizes = missing[0], "x".join(map(str, smallest_shape(inputs[missing[0]])))
+        name, sizes = missing[0], "x".join(map(str, guessed_shapes(inputs, shapes)[missing[0]]))
         raise ValueError(
             f"missing {', '.join(f'input {n!r} of {described(inputs[n])}' for n in missing)}; "
             f"give --input {name}=FILE, or --shape {name}={sizes} for random values"

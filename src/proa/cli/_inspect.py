@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from proa import _text, runtime
+from proa._C import Tensor
 from proa.cli._drawing import Box, as_dot, as_svg
-from proa.cli._inputs import described, parse_shapes, read_feed, smallest_shape
+from proa.cli._inputs import Sizes, described, guessed_shapes, parse_shapes, read_feed
 from proa.ir import Value
 from proa.serialization._files import writing
+
+_TRIED_SIZES = (1, 32, 256)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -19,16 +23,8 @@ def run(options: argparse.Namespace) -> int:
     _section("inputs", rows)
 
     # Workloads belong to a plan, and sizes that depend on data are known only by running.
-    shapes = parse_shapes(options.shape, inputs)
-    if not options.input:
-        shapes = {n: smallest_shape(x) for n, x in inputs.items() if x.is_required} | shapes
-    feed = read_feed(options.input, shapes, inputs)
-    fed = ", ".join(f"{name} of shape {tuple(x.shape)}" for name, x in feed.items())
-    try:
-        results = network.run(feed)
-    except (ValueError, IndexError, RuntimeError) as error:
-        error.add_note(f"with {fed}; choose others with --shape or --input")
-        raise
+    feed, results = _trial(network, options.input, parse_shapes(options.shape, inputs))
+    fed = _fed(feed)
     outputs = zip(network.output_names, network.program.outputs, strict=True)
     _section(
         "outputs", [[n, _output_type(v), f"here {tuple(results[n].shape)}"] for n, v in outputs]
@@ -57,6 +53,28 @@ def run(options: argparse.Namespace) -> int:
             file.write((as_dot if options.graph.suffix == ".dot" else as_svg)(boxes).encode())
         print(f"wrote {options.graph}")
     return 0
+
+
+def _trial(
+    network: runtime.Network, files: Sequence[str], given: Mapping[str, Sizes]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A feed and its results. The open sizes grow if the model does not take the smallest."""
+    inputs = network._declared_inputs
+    guesses = [given] if files else [guessed_shapes(inputs, given, n) for n in _TRIED_SIZES]
+    first_error = None
+    for shapes in [x for i, x in enumerate(guesses) if x not in guesses[:i]]:
+        feed = read_feed(files, shapes, inputs)
+        try:
+            return feed, network.run(feed)
+        except (ValueError, IndexError, RuntimeError) as error:
+            error.add_note(f"with {_fed(feed)}; choose others with --shape or --input")
+            first_error = first_error or error
+    assert first_error
+    raise first_error
+
+
+def _fed(feed: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} of shape {tuple(x.shape)}" for name, x in feed.items())
 
 
 def _output_type(value: Value) -> str:

@@ -151,12 +151,14 @@ def _checked(
     tensor = sample = fed_tensor(what, data, dtype)
     if dtype.is_floating_point and any(x.dtype is tensor.dtype for x in weights):
         dtype = tensor.dtype  # as after `module.double()`
+    shape = declared.shape_for(tensor.ndim)
     if tensor._symbol:
-        if any(isinstance(size, SymInt) for size in tensor.shape):
-            return tensor
+        sizes = tuple(tensor.shape)
+        if any(isinstance(size, SymInt) for size in sizes):
+            shape = sizes = ()  # which leaves the dtype to check
         with paused():
-            sample = ops.expand(ops.full((), 0, tensor.dtype), tensor.shape)
-    check_type(what, sample, declared.shape_for(tensor.ndim), dtype, symbols)
+            sample = ops.expand(ops.full((), 0, tensor.dtype), sizes)
+    check_type(what, sample, shape, dtype, symbols)
     return tensor
 
 
