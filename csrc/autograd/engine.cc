@@ -1,6 +1,7 @@
 #include "autograd/engine.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <numeric>
 #include <unordered_map>
 
@@ -121,7 +122,7 @@ class Pass {
     for (size_t i = 0; accumulates && i < inputs.size(); ++i) {
       if (results[i]) accumulate(inputs[i], std::move(results[i]));
     }
-    lazy_pass.end(accumulates && !options.retain_graph);
+    lazy_pass.end(!options.retain_graph);
     callbacks.run();
     return results;
   }
@@ -246,7 +247,8 @@ class Pass {
   const Tensors given_roots_;
   std::vector<Edge> roots_;
   std::vector<Task> tasks_;
-  std::unordered_map<PyObject*, int32_t> index_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<PyObject*, int32_t> index_{&memory_};
 };
 
 }  // namespace

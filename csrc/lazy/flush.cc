@@ -12,6 +12,7 @@ namespace proa::lazy {
 
 Backlog& backlog = *new Backlog;
 uint64_t turns_taken = 0;
+bool may_soon_compile = true;
 
 namespace {
 
@@ -60,8 +61,8 @@ class Turn {
 
 int64_t size_of(const Step& step) {
   int64_t size = 0;
-  for (const Operand& operand : step.operands) size = std::max(size, product(operand.shape));
-  for (const Operand& result : step.results) size = std::max(size, product(result.shape));
+  for (const Operand& operand : step.operands) size = std::max(size, operand.count());
+  for (const Operand& result : step.results) size = std::max(size, result.count());
   return size;
 }
 
@@ -89,7 +90,8 @@ Split split(const Contents& targets) {
   for (const Step* step : steps) largest = std::max(largest, size_of(*step));
   const int64_t light = std::clamp(largest / kLighterBy, kTiny, kLight);
   for (const Step* step : steps) {
-    const bool writes_a_part = step->overwrites && step->results[0].content;
+    const bool writes_a_part =
+        step->launch == Launch::Overwriting || (step->overwrites() && step->results[0].content);
     const bool is_heavy = step->tracked || (size_of(*step) > light && !writes_a_part);
     Place place{is_heavy, is_heavy};
     for_each_pending_read(
@@ -131,6 +133,7 @@ std::shared_ptr<const Error> run_heavy_part(PyObject* programs, const Contents& 
   std::erase_if(parts.results, [](Content* content) { return !content->is_pending(); });
   if (parts.results.empty()) return nullptr;
   const Ref observer = run_program(programs, parts.results).observer;
+  may_soon_compile = static_cast<bool>(observer);
   if (!observer) return nullptr;
   const auto start = std::chrono::steady_clock::now();
   if (auto error = interpret(parts.results)) return error;

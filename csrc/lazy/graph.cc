@@ -1,6 +1,7 @@
 #include "lazy/graph.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace proa::lazy {
@@ -81,6 +82,7 @@ uint64_t next_serial() {
 }
 
 void destroy(Cell* cell) { delete cell; }
+void destroy(Layout* layout) { delete layout; }
 
 void destroy(Content* content) {
   if (content->home && content->home->resident == content) content->home->resident = nullptr;
@@ -127,11 +129,22 @@ Content* content_of(const Tensor& tensor) {
   return cell.current;
 }
 
+Layout* shared_layout(const Dims& shape, const Dims& strides) {
+  static auto& recent = *new std::array<Shared<Layout>, 1024>;
+  uint64_t hash = 1;
+  for (int64_t size : shape) hash = mixed(hash, size);
+  for (int64_t stride : strides) hash = mixed(hash, stride);
+  Shared<Layout>& layout = recent[(hash >> 32) % recent.size()];
+  if (!layout || layout->shape != shape || layout->strides != strides) {
+    layout = new Layout{.count = product(shape), .shape = shape, .strides = strides};
+  }
+  return layout;
+}
+
 Operand layout_of(const Tensor& tensor) {
   Operand layout{.kind = Operand::Kind::Memory,
                  .dtype = tensor->dtype,
-                 .shape = tensor->shape,
-                 .strides = tensor->strides};
+                 .layout = shared_layout(tensor->shape, tensor->strides)};
   const auto* start = static_cast<char*>(tensor->storage.root()->data);
   if (!tensor->storage.is_exposed() && tensor->data != start) {
     layout.offset = (tensor->as<char>() - start) / itemsize(tensor->dtype);
@@ -159,7 +172,7 @@ Content* begin_content(const Tensor& tensor) {
 
 // A tensor that is written to never has an element twice.
 bool covers(const Operand& operand, size_t bytes) {
-  return static_cast<size_t>(product(operand.shape) * itemsize(operand.dtype)) == bytes;
+  return static_cast<size_t>(operand.count() * itemsize(operand.dtype)) == bytes;
 }
 
 void evict(Cell& cell) {

@@ -12,9 +12,11 @@
 namespace proa::lazy {
 
 struct Content;
+struct Layout;
 
 void destroy(Cell* cell);
 void destroy(Content* content);
+void destroy(Layout* layout);
 void destroy(Step* step);
 
 template <class T>
@@ -122,15 +124,29 @@ struct Identity {
   friend bool operator==(const Identity&, const Identity&) = default;
 };
 
+// Operands share these. Recording is bound by cache misses, so a step is kept small.
+struct Layout {
+  uint32_t references = 0;
+  int64_t count = 1;
+  Dims shape, strides;
+};
+Layout* shared_layout(const Dims& shape, const Dims& strides);
+
 struct Operand {
   enum class Kind : uint8_t { Absent, Number, Memory };
+
+  int64_t count() const { return layout ? layout->count : 1; }
+  const Dims& shape() const { return layout ? layout->shape : kNoDims; }
+  const Dims& strides() const { return layout ? layout->strides : kNoDims; }
+
+  static inline const Dims kNoDims;
 
   Kind kind = Kind::Absent;
   DType dtype = DType::Float32;
   bool rewritten = false;  // since the node that is its origin made it
   Shared<Content> content;
   int64_t offset = 0;  // in elements; or a number's bits
-  Dims shape, strides;
+  Shared<Layout> layout;
   Origin origin;
 };
 
@@ -138,6 +154,10 @@ struct Line {
   Ref code;
   int instruction = 0;
 };
+
+inline bool is_in_place(Launch launch) {
+  return launch == Launch::InPlace || launch == Launch::Overwriting;
+}
 
 struct Step : Pooled<Step> {
   enum class Kind : uint8_t {
@@ -147,6 +167,7 @@ struct Step : Pooled<Step> {
   };
 
   explicit Step(Kind kind, const char* op) : kind(kind), op(op) {}
+  bool overwrites() const { return is_in_place(launch); }
 
   uint32_t references = 0;
   const Kind kind;
@@ -154,17 +175,17 @@ struct Step : Pooled<Step> {
   const uint64_t serial = next_serial();
   DType promoted = DType::Float32;
   bool tracked = false;  // takes part in autograd
-  bool overwrites = false;
+  Launch launch = Launch::Kernel;
+  bool ran_kernels = false;  // of a pass: some did not wait, and a program would repeat them
   bool is_complete = false;  // of a pass: it has ended, and one `grad` op gives its results
   Words parameters;
   SmallVector<Operand, 2> operands;
   SmallVector<Operand, 1> results;  // with a content where the rest of that stays as it is
-  SmallVector<Content*, 1>
-      made;  // by a kernel or a skipped pass; null for what is gone or computed
-  std::vector<Shared<Step>> uses;  // of a pass: the steps whose nodes it ran
-  std::vector<Origin> targets;     // of a pass
-  uint64_t likeness = 0;           // of a pass: a hash of its nodes
-  Ref programs;                    // of a pass that was skipped, and so has no kernels
+  SmallVector<Content*, 1> made;    // by a kernel or skipped pass; null once gone or computed
+  std::vector<Shared<Step>> uses;   // of a pass: the steps whose nodes it ran
+  std::vector<Origin> targets;      // of a pass
+  uint64_t likeness = 0;            // of a pass: a hash of its nodes
+  Ref programs;                     // of a pass that was skipped, and so has no kernels
   Line line;
   uint64_t visit = 0;  // scratch for one walk at a time, as is `index`
   int32_t index = 0;

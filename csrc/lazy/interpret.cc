@@ -38,7 +38,7 @@ const KernelCall& kernel_of(const Step& step) {
 }
 
 Array array_in(char* memory, const Operand& layout) {
-  return {memory + layout.offset * itemsize(layout.dtype), layout.shape, layout.strides,
+  return {memory + layout.offset * itemsize(layout.dtype), layout.shape(), layout.strides(),
           layout.dtype};
 }
 
@@ -55,12 +55,11 @@ bool goes_home(const Content& content) {
   return !home->resident || home->resident->serial < content.serial;
 }
 
-// Whether nothing but this step needs the content. A step reads an element of its own target only
-// to write that same element.
+// Whether nothing but this step needs the content, and its kernel can write over what it reads.
 bool is_last_use(const Step& step, const Content& content) {
   uint32_t uses = 0;
   for_each_read(step, [&](const Content& read) { uses += &read == &content; });
-  return step.overwrites && uses == content.references;
+  return step.overwrites() && uses == content.references;
 }
 
 // The memory for a result. It holds the elements of `kept`, if that is given.
@@ -92,7 +91,7 @@ void launch(const Step& step, const Made& made) {
   arrays.reserve(step.operands.size() + made.size());
   for (int64_t i = 0; i < made.size(); ++i) {
     const Operand& result = step.results[i];
-    const size_t bytes = made[i] ? made[i]->bytes : product(result.shape) * itemsize(result.dtype);
+    const size_t bytes = made[i] ? made[i]->bytes : result.count() * itemsize(result.dtype);
     memory.push_back(memory_for(step, made[i], result.content, bytes));
   }
   int64_t elements = 0;

@@ -57,7 +57,13 @@ struct Call {
   Results results;
 };
 
-enum class Launch : uint8_t { Kernel, Elementwise, InPlace };
+enum class Launch : uint8_t {
+  Kernel,
+  Elementwise,
+  InPlace,      // elementwise, or a copy
+  Overwriting,  // a kernel whose result is its first argument
+  AtOnce        // its caller may catch its error
+};
 
 // Records a kernel's launch, and gives true. Or else readies the memory for it to run now.
 bool defer(const Call& call, Launch launch = Launch::Kernel, DType promoted = DType::Float32);

@@ -1,6 +1,6 @@
 // Hands steps to proa/lazy/_programs.py: as a key each time, and in full when it is to compile.
 #include <algorithm>
-#include <numeric>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "generated/ops.h"
@@ -89,23 +89,23 @@ struct Input {
 
 // Leaves transposing and broadcasting to the program. `strides` places the operand in the input.
 Input input_for(const Operand& operand, Dims& strides) {
-  Input input{operand.content, operand.offset, operand.shape, {}, operand.dtype};
-  if (Array{nullptr, operand.shape, operand.strides}.is_contiguous()) {
-    input.strides = strides = contiguous_strides(operand.shape);
+  Input input{operand.content, operand.offset, operand.shape(), {}, operand.dtype};
+  if (Array{nullptr, operand.shape(), operand.strides()}.is_contiguous()) {
+    input.strides = strides = contiguous_strides(operand.shape());
     return input;
   }
   Dims order;
-  for (int64_t d = 0; d < operand.shape.size(); ++d) {
-    if (operand.shape[d] != 1 && operand.strides[d] != 0) order.push_back(d);
+  for (int64_t d = 0; d < operand.shape().size(); ++d) {
+    if (operand.shape()[d] != 1 && operand.strides()[d] != 0) order.push_back(d);
   }
-  std::ranges::sort(order, {}, [&](int64_t d) { return std::pair(-operand.strides[d], d); });
+  std::ranges::sort(order, {}, [&](int64_t d) { return std::pair(-operand.strides()[d], d); });
   input.shape.clear();
   for (int64_t d : order) {
-    input.shape.push_back(operand.shape[d]);
-    input.strides.push_back(operand.strides[d]);
+    input.shape.push_back(operand.shape()[d]);
+    input.strides.push_back(operand.strides()[d]);
   }
   const Dims dense = contiguous_strides(input.shape);
-  strides = Dims(operand.shape.size());
+  strides = Dims(operand.shape().size());
   for (int64_t i = 0; i < order.size(); ++i) strides[order[i]] = dense[i];
   return input;
 }
@@ -187,7 +187,7 @@ class Encoder {
 
   void write_layout(const Operand& operand, int64_t offset, const Dims& strides) {
     writer.integer(offset);
-    writer.dims(operand.shape);
+    writer.dims(operand.shape());
     writer.dims(strides);
     writer.dtype(operand.dtype);
     write(operand.origin);
@@ -196,7 +196,7 @@ class Encoder {
 
   void write(const Operand& operand, const Step& reader) {
     int64_t offset = operand.offset;
-    Dims strides = operand.strides;
+    Dims strides = operand.strides();
     write_source(operand, reader, offset, strides);
     write_layout(operand, offset, strides);
   }
@@ -205,12 +205,12 @@ class Encoder {
   void write_result(const Operand& result, const Step& step) {
     Operand whole{.dtype = result.dtype, .content = result.content};
     if (result.content) {
-      whole.shape = {static_cast<int64_t>(result.content->bytes / itemsize(result.dtype))};
-      whole.strides = {1};
+      const auto count = static_cast<int64_t>(result.content->bytes / itemsize(result.dtype));
+      whole.layout = shared_layout({count}, {1});
     }
     Dims strides;
     write_source(whole, step, whole.offset, strides);
-    write_layout(result, result.offset, result.strides);
+    write_layout(result, result.offset, result.strides());
   }
 
   int64_t input_updated_by(const Content& content) const {
@@ -245,9 +245,10 @@ class Encoder {
     return inputs.size() - 1;
   }
 
-  std::unordered_map<const Step*, int64_t> positions_;
-  std::unordered_map<uint64_t, int64_t> origins_{{0, 0}};
-  std::unordered_multimap<const Content*, int64_t> inputs_of_;
+  std::pmr::monotonic_buffer_resource memory_{16 << 10};
+  std::pmr::unordered_map<const Step*, int64_t> positions_{steps.size(), &memory_};
+  std::pmr::unordered_map<uint64_t, int64_t> origins_{{{0, 0}}, 2 * steps.size(), &memory_};
+  std::pmr::unordered_multimap<const Content*, int64_t> inputs_of_{steps.size(), &memory_};
 };
 
 // It borrows the memory under a storage of its own: the real one may show a later content.
@@ -302,7 +303,8 @@ class Release {
     drop(content.shortcut.step);
   }
 
-  std::unordered_map<const void*, uint32_t> dropped_;
+  std::pmr::monotonic_buffer_resource memory_{16 << 10};
+  std::pmr::unordered_map<const void*, uint32_t> dropped_{&memory_};
   std::vector<const Step*> dead_;
 };
 
@@ -407,10 +409,15 @@ Outcome run_program(PyObject* programs, const Contents& wanted) {
   std::vector<Storage> results;
   Outcome outcome = try_program(programs, wanted, results);
   // All are computed before any goes home, so the steps let go of what is about to be overwritten.
+  // Gradients go only when they are read, since most are dropped unread.
+  std::vector<Content*> going;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (wanted[i]->is_pending()) hold(*wanted[i], std::move(results[i]));
+    Content& content = *wanted[i];
+    if (!content.is_pending()) continue;
+    if (source_for(content).step->kind != Step::Kind::Pass) going.push_back(&content);
+    hold(content, std::move(results[i]));
   }
-  for (size_t i = 0; i < results.size(); ++i) send_home(*wanted[i]);
+  for (Content* content : going) send_home(*content);
   return outcome;
 }
 

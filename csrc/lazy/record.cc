@@ -37,9 +37,26 @@ bool is_tracked(const Tensor& tensor) {
   return tensor && (tensor->wants_grad || tensor->history.target);
 }
 
-bool may_wait(const Call& call, Launch launch, bool tracked) {
+// Arithmetic on single numbers that are at hand, as on an optimizer's count of steps, is quicker
+// done than recorded.
+bool is_bookkeeping(const Call& call, Launch launch, DType promoted) {
+  bool is = (launch == Launch::Elementwise || launch == Launch::InPlace) && is_float(promoted);
+  const auto check = [&](const Tensor& tensor) {
+    if (!is || !tensor || tensor->weak) return;
+    const Cell* cell = cell_of(tensor);
+    is = tensor->storage && tensor->storage.root()->bytes <= sizeof(double) &&
+         tensor->numel() == 1 && (!cell || !cell->current || cell->current->data);
+  };
+  check(call.results[0]);
+  for_each_tensor(call, check);
+  return is;
+}
+
+bool may_wait(const Call& call, Launch launch, DType promoted, bool tracked) {
+  if (launch == Launch::AtOnce || (!tracked && is_bookkeeping(call, launch, promoted)))
+    return false;
   bool may = std::ranges::all_of(call.results, [&](const Tensor& result) {
-    return (launch != Launch::InPlace || result->numel() != 0) && !result->storage.is_exposed();
+    return (!is_in_place(launch) || result->numel() != 0) && !result->storage.is_exposed();
   });
   for_each_tensor(call, [&](const Tensor& tensor) {
     if (!tensor) return;
@@ -51,12 +68,12 @@ bool may_wait(const Call& call, Launch launch, bool tracked) {
   return may;
 }
 
-// Integers may be indices or divisors.
-bool is_fallible(const Step& step, Launch launch) {
-  if (launch != Launch::Kernel) return !is_float(step.promoted) && step.promoted != DType::Bool;
-  return std::ranges::any_of(step.operands, [](const Operand& operand) {
-    return !is_float(operand.dtype) && operand.dtype != DType::Bool;
-  });
+// Integers may be indices or divisors, and a kernel's flags may be conditions that it checks.
+bool is_fallible(const Step& step) {
+  if (step.launch == Launch::Elementwise || step.launch == Launch::InPlace) {
+    return !is_float(step.promoted) && step.promoted != DType::Bool;
+  }
+  return !std::ranges::all_of(step.operands, is_float, &Operand::dtype);
 }
 
 void add_made(Step& step, const Tensor& result) {
@@ -69,21 +86,22 @@ void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked
   const Shared<Step> step = new_step(Step::Kind::Kernel, call);
   step->promoted = promoted;
   step->tracked = tracked;
-  step->overwrites = launch == Launch::InPlace;
+  step->launch = launch;
   for_each_tensor(call, [&](const Tensor& x) { step->operands.push_back(operand_of(x)); });
-  const bool fallible = is_fallible(*step, launch);
-  if (fallible || launch == Launch::Kernel) {
+  const bool fallible = is_fallible(*step);
+  // A kernel without operands may be given a number that its result cannot hold.
+  if (fallible || step->operands.empty() || (launch == Launch::Kernel && may_soon_compile)) {
     step->line = running_pass ? running_pass->line : user_line();
   }
   for (const Tensor& result : call.results) {
     Operand layout = layout_of(result);
-    if (step->overwrites && !covers(layout, result->storage.root()->bytes)) {
+    if (step->overwrites() && !covers(layout, result->storage.root()->bytes)) {
       layout.content = content_of(result);
     }
     step->results.push_back(std::move(layout));
     add_made(*step, result);
   }
-  if (fallible && !running_pass && !step->overwrites) backlog.fallible.push_back(step->made[0]);
+  if (fallible && !running_pass && !step->overwrites()) backlog.fallible.push_back(step->made[0]);
   ++backlog.steps;
 }
 
@@ -102,7 +120,7 @@ Operand tracked_operand(const Tensor& tensor) {
 }
 
 Operand result_operand(const Tensor& tensor, Origin origin) {
-  return {.dtype = tensor->dtype, .shape = tensor->shape, .origin = origin};
+  return {.dtype = tensor->dtype, .layout = shared_layout(tensor->shape, {}), .origin = origin};
 }
 
 bool is_whole(const Tensor& tensor) {
@@ -119,7 +137,7 @@ void offer_shortcut(const Tensor& tensor, Step& step) {
 Shared<Step> op_step(const DyGradNode& node, const Call& call) {
   const Shared<Step> step = new_step(Step::Kind::Op, call);
   step->tracked = step->is_complete = true;
-  step->line = user_line();
+  if (may_soon_compile) step->line = user_line();
   for_each_tensor(call, [&](const Tensor& x) { step->operands.push_back(tracked_operand(x)); });
   for (const Tensor& result : call.results) {
     const auto output = static_cast<uint32_t>(step->results.size());
@@ -176,7 +194,7 @@ bool defer(const Call& call, Launch launch, DType promoted) {
   if (active_programs()) {
     bool tracked = running_pass != nullptr;
     if (grad_enabled) for_each_tensor(call, [&](const Tensor& x) { tracked |= is_tracked(x); });
-    if (may_wait(call, launch, tracked)) {
+    if (may_wait(call, launch, promoted, tracked)) {
       const bool is_due = backlog.steps >= kMostSteps || bytes_kept >= kMostBytesKept ||
                           (tracked && backlog.ends_a_backward);
       if (is_due && !running_pass) flush();
@@ -186,7 +204,8 @@ bool defer(const Call& call, Launch launch, DType promoted) {
     }
   }
   for_each_tensor(call, before_read);
-  if (launch == Launch::InPlace) before_write(call.results[0]);
+  if (running_pass) running_pass->ran_kernels = true;
+  if (is_in_place(launch)) before_write(call.results[0]);
   return false;
 }
 
@@ -288,7 +307,9 @@ bool BackwardPass::skip(const Tensors& inputs) {
 void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
   // One result of a pass may come from another, which a `grad` op's results never do.
   const auto is_gradient = [](const Tensor& x) { return was_made_by_pass(gradient_edge(x)); };
-  if (!is_plain_ || std::ranges::any_of(inputs, is_gradient)) return step_->uses.clear();
+  if (!is_plain_ || step_->ran_kernels || std::ranges::any_of(inputs, is_gradient)) {
+    return step_->uses.clear();
+  }
   if (use_foreseen(*step_, inputs, results)) return;
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& result = results[i];

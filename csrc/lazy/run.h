@@ -14,6 +14,8 @@ Ref exchange_programs(Ref programs);
 void wait_for_turn();
 // How often any thread has begun to run steps.
 extern uint64_t turns_taken;
+// False while programs do the work. Then only the steps that may fail need their lines.
+extern bool may_soon_compile;
 
 // Computes `wanted`, if there is one, and all else that tensors show. Throws the first error.
 void flush(Content* wanted = nullptr);

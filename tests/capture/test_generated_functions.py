@@ -6,11 +6,14 @@ import io
 import linecache
 import random
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import proa
+from proa.lazy._programs import Programs
+from proa.lazy._scope import _shared_programs, programs_for
 
 VECTORS = ("a", "b", "c")
 
@@ -115,10 +118,15 @@ class Writer:
 
 
 def lazily(function):
-    def run(*args):
-        with proa.lazy.enabled():
-            return function(*args)
+    """Work this small would never be compiled, unless it were made to."""
 
+    def run(*args):
+        with mock.patch.object(Programs, "patience", return_value=-1), proa.lazy.enabled(("cpu",)):
+            result = function(*args)
+        assert programs_for(("cpu",)).compilations
+        return result
+
+    _shared_programs.cache_clear()
     return run
 
 

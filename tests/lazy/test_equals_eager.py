@@ -181,6 +181,63 @@ def writes_through_views():
 
 
 @case
+def scatters_in_place():
+    table, results = proa.rand(100, 8), []
+    for _ in range(2):
+        rows = proa.randint(0, 100, (40,))
+        before = table.sin()
+        table[rows] = before[:40].cos()
+        table.T[2].index_add_(0, rows, table[rows, 3].exp())
+        table.scatter_(0, rows[:8].view(1, 8), table[:1])
+        results += [before, table * 2]
+    return results, table
+
+
+@case
+def a_factorisation_that_is_tried_again():
+    x, refused = proa.randn(20, 3, requires_grad=True), []
+    for jitter in (-1, -0.5, 1):
+        try:
+            factor = proa.linalg.cholesky(x @ x.T + jitter * proa.eye(20))
+        except proa.linalg.LinAlgError:
+            refused.append(jitter)
+    return refused, factor, grad(slope(factor.sin(), x).square().sum(), x)
+
+
+@case
+def single_numbers_changed_while_work_waits():
+    x, scale, results = proa.rand(400), proa.ones(()), []
+    scale.item()
+    for _ in range(3):
+        results.append((x * scale).sin().exp())
+        scale += 1
+    return results, scale
+
+
+@case
+def recurrent_state_carried_between_steps():
+    net, x, state = nn.LSTM(3, 8), proa.randn(3, 4, 10, 3), None
+    optimizer = proa.optim.Adam(net.parameters(), 0.1)
+    for part in x:
+        optimizer.zero_grad()
+        y, state = net(part, state and tuple(s.detach() for s in state))
+        y.square().sum().backward()
+        optimizer.step()
+    return state, gradients(net), list(net.parameters())
+
+
+@case
+def gradients_changed_before_they_are_read():
+    net, x = nn.Linear(30, 30), proa.rand(20, 30)
+    net(x).tanh().sum().backward()
+    proa.lazy.sync()
+    net.weight.grad[3] *= 2
+    net.bias.grad.numpy()[0] = 7
+    net(x).sin().sum().backward()
+    return gradients(net)
+
+
+@case
 def tracked_writes():
     x = points()
     y = x * 2

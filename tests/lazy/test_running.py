@@ -58,6 +58,25 @@ def test_a_loop_of_its_own_is_cut_into_steps(impatient):
         assert 1 <= impatient.compilations <= 2
 
 
+def test_a_loop_that_takes_gradients_is_cut_into_steps(impatient):
+    x = proa.rand(400, requires_grad=True)
+    with proa.lazy.enabled(CPU):
+        for _ in range(20):
+            x.data -= 0.1 * proa.autograd.grad(chain(x).sum(), x)[0]
+        assert 1 <= impatient.compilations <= 2
+
+
+def test_a_scatter_into_a_large_table_copies_nothing(lazily):
+    table, rows = proa.zeros(100_000, 8), proa.arange(50)
+    _C.empty_cache()
+    before = sum(_C.memory_stats())
+    with lazily():
+        for step in range(3):
+            table.index_add_(0, rows + step, proa.ones(50, 8))
+    assert sum(_C.memory_stats()) - before < 1 << 20
+    assert table.sum().item() == 1200
+
+
 def test_nested_gradients_reach_the_compiler_unexpanded(impatient, monkeypatch):
     programs, lower = [], _programs.lower
     monkeypatch.setattr(_programs, "lower", lambda *a: programs.append(lower(*a)) or programs[-1])
@@ -194,6 +213,16 @@ def test_a_step_goes_wrong_after_many_that_were_compiled(impatient, ending):
 def test_an_unused_result_still_raises(lazily):
     with pytest.raises(ZeroDivisionError), lazily():
         proa.arange(400) // 0
+    with pytest.raises(ValueError, match="probabilities"), lazily():
+        nn.functional.binary_cross_entropy(proa.ones(400) * 2, proa.ones(400))
+
+
+def test_enabled_decorates_a_function():
+    @proa.lazy.enabled(CPU)
+    def waits(depth):
+        return (depth == 0 or waits(depth - 1)) and _C.is_pending(proa.ones(400))
+
+    assert waits(2) and not _C.is_pending(proa.ones(400))
 
 
 def test_shape_errors_are_not_late():

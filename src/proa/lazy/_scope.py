@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ContextDecorator, suppress
 from typing import Any, TypeVar
 
 from proa import _C
@@ -18,23 +18,31 @@ T = TypeVar("T")
 Backends = Sequence[str | Backend]
 
 
-@contextmanager
-def enabled(backends: Backends = ("jit", "cpu")) -> Iterator[None]:
+class _Scope(ContextDecorator):
+    def __init__(self, programs: Programs) -> None:
+        self._programs = programs
+
+    def _recreate_cm(self) -> _Scope:
+        """Each call of a decorated function has its own."""
+        return _Scope(self._programs)
+
+    def __enter__(self) -> None:
+        self._before = _C.exchange_lazy_programs(self._programs)
+
+    def __exit__(self, error: object, *_: object) -> None:
+        try:
+            if error is None and self._before is None:  # after an error, work runs when it is read
+                sync()
+        finally:
+            _C.exchange_lazy_programs(self._before)
+
+
+def enabled(backends: Backends = ("jit", "cpu")) -> _Scope:
     """Makes this thread's kernels wait until a value is read, an optimizer's step ends or `sync`.
 
     Work that recurs is compiled for `backends`. What still waits at the end of the block runs then.
     """
-    before = _C.exchange_lazy_programs(programs_for(backends))
-    try:
-        yield
-    except BaseException:
-        _C.exchange_lazy_programs(before)  # the rest runs when it is read
-        raise
-    try:
-        if before is None:
-            sync()
-    finally:
-        _C.exchange_lazy_programs(before)
+    return _Scope(programs_for(backends))
 
 
 def sync() -> None:
@@ -45,8 +53,11 @@ def sync() -> None:
 def run_lazily(
     function: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any], backends: Backends
 ) -> T:
-    """Runs the function's Python once, with all its effects. The results are ordinary tensors."""
-    with enabled(backends):
+    """Runs the function's Python once, with all its effects. The results are ordinary tensors.
+
+    The caller has resolved `backends`.
+    """
+    with _Scope(_shared_programs(tuple(backends))):
         return function(*args, **kwargs)
 
 

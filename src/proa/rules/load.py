@@ -19,7 +19,7 @@ RULE_FOLDER = Path(__file__).parent / "ops"
 
 _FIELDS = {
     *("op", "doc", "args", "returns", "kind", "infer", "kernel", "composite", "descriptor"),
-    "overwrites",
+    *("overwrites", "raises"),
     *("backward", "backward_fast", "fast_for", "linear", "axes", "batch", "forms", "operator"),
 }
 _KINDS: dict[str, set[str]] = {
@@ -152,6 +152,7 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
         kind=kind,
         kernel=entry.word("kernel"),
         overwrites=bool(entry.word("overwrites", [a.name for a in arguments[:1]])),
+        raises=entry.word("raises", ["LinAlgError"]),
         linear=entry.words("linear", [a.name for a in arguments]) or (),
         axes=entry.words("axes", [a.name for a in arguments]),
         operator=entry.word("operator", lower.OPERATORS),

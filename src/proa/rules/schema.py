@@ -52,6 +52,7 @@ class Rule:
     kind: str | None = None
     kernel: str | None = None
     overwrites: bool = False  # whether the kernel's result may be its first argument
+    raises: str | None = None  # an error of the kernel's that callers catch
     composite: Formula | None = None
     # Arguments that share a formula get their gradients from one call, in this order.
     backward: dict[str, Formula] = field(default_factory=dict)

@@ -131,7 +131,7 @@ def _results(rule: Rule) -> dict[str, str]:
     return {n: "result_" if single else f"result_[{i}]" for i, n in enumerate(rule.outputs)}
 
 
-def _run_kernel(rule: Rule) -> list[str]:
+def _run_kernel(rule: Rule, launch: str = "Kernel") -> list[str]:
     passed = {
         Type.TENSOR: "*{}",
         Type.OPTIONAL: "optional_array({})",
@@ -140,8 +140,9 @@ def _run_kernel(rule: Rule) -> list[str]:
     arguments = [passed.get(a.type, "{}").format(a.name) for a in rule.arguments]
     results = _results(rule).values()
     operands = ", ".join([*(a.name for a in rule.inputs), *results])
+    launch = "AtOnce" if rule.raises else launch
     return [
-        _unless_deferred(_lazy_call(rule, "result_"), "result_"),
+        _unless_deferred(_lazy_call(rule, "result_"), "result_", f"lazy::Launch::{launch}"),
         f"const GilRelease unlocked_(is_long_kernel({operands}));",
         f'const trace::Span span_("{rule.name}");',
         f"kernels::{rule.kernel}({', '.join([*arguments, *(f'*{r}' for r in results)])});",
@@ -318,8 +319,7 @@ def _in_place(book: RuleBook, rule: Rule) -> str:
         run = _run_loops(rule, target, f"safe_to_read({{}}, {target})", "InPlace")
     elif rule.overwrites:
         obstacles += [f"may_overlap(*{a.name}, *{target})" for a in rule.inputs[1:]]
-        obstacles.append("lazy::engaged")  # a kernel that waits gets a result of its own
-        run = [f"const Tensor& result_ = {target};", *_run_kernel(rule)]
+        run = [f"const Tensor& result_ = {target};", *_run_kernel(rule, "Overwriting")]
     else:
         return _define(_signature(rule, f"{rule.name}_"), [*lines, through_copy])
     lines += [

@@ -54,6 +54,7 @@
   args: (Tensor input, Tensor other, bool upper, bool unit = False, bool strict = False)
   infer: solution_type(input, other)
   kernel: triangular_solve
+  raises: LinAlgError
   backward:
     input: |
       slope = matmul(triangular_solve(adjoint(input), grad, not upper, unit, strict), adjoint(out))
@@ -68,6 +69,7 @@
     check_square(input)
     return same_as(input)
   kernel: cholesky_factor
+  raises: LinAlgError
   backward:
     input: |
       inner = matmul(adjoint(out), grad)
