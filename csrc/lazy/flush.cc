@@ -201,6 +201,7 @@ void flush(Content* wanted) {
       if (!is_needed) targets.push_back(content);
     }
   }
+  if (turn.programs()) add_saved(targets);
   backlog = {};
   bytes_kept = 0;
   const auto early = turn.programs() ? run_heavy_part(turn.programs(), targets) : nullptr;

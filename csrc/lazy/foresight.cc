@@ -1,5 +1,6 @@
 // Where a read was followed by a backward pass last time, the read computes the gradients too.
-// Otherwise `loss.item()` before `loss.backward()` would cost a second forward pass.
+// Otherwise `loss.item()` before `loss.backward()` would cost a second forward pass. Where the
+// gradients cannot be had yet, it stores what the nodes saved.
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -16,10 +17,23 @@ namespace {
 constexpr size_t kMostSites = 256;
 
 // The place of a read in the user's code. A reused address only makes for a wrong guess.
-using Site = std::pair<const void*, int>;
+using Site = uint64_t;
+
+// By line, since CPython moves a call to another instruction when it specialises hot code.
+Site user_site() {
+  const Line line = user_line();
+  auto* code = reinterpret_cast<PyCodeObject*>(line.code.get());
+  return mixed(mixed(1, reinterpret_cast<intptr_t>(code)),
+               code ? PyCode_Addr2Line(code, line.instruction) : 0);
+}
+
+void remember(std::set<Site>& sites, Site site) {
+  if (sites.size() == kMostSites) sites.clear();
+  sites.insert(site);
+}
 
 struct Guess {
-  Site site;
+  Site site = 0;
   Origin root;
   bool came_true = false;
   std::vector<Origin> leaves;
@@ -28,7 +42,7 @@ struct Guess {
 
 struct Memory {
   Ref latest_loss;  // a weak reference
-  std::set<Site> followed_by_backward;
+  std::set<Site> followed_by_backward, storing;
   Guess guess;
 };
 Memory& memory = *new Memory;
@@ -73,8 +87,7 @@ void foresee_backward() {
   const Tensor loss(object);
   if (!loss->history.target || !node_of(loss->history.target.get()).recipe) return;
 
-  const Line line = user_line();
-  const Site site{line.code.get(), line.instruction};
+  const Site site = user_site();
   if (!memory.guess.came_true) memory.followed_by_backward.erase(memory.guess.site);
   memory.guess = {};
   Guess guess{site, origin_of(loss->history)};
@@ -91,6 +104,23 @@ void foresee_backward() {
   memory.guess = std::move(guess);
 }
 
+void add_saved(Contents& targets) {
+  if (live_saves == 0) return;
+  // Gradients that were foreseen need nothing stored, and nested ones are better computed anew.
+  if (std::ranges::any_of(steps_for(targets, Route::Shortcuts), &Step::keeps_graph)) return;
+  const Site site = user_site();
+  const bool stores = memory.storing.contains(site);
+  for (const Step* step : steps_for(targets, Route::Kernels)) {
+    for (Content* content : step->made) {
+      if (!content || content->saves == 0) continue;
+      content->wanted_at = site;
+      if (stores) targets.push_back(content);
+    }
+  }
+}
+
+void note_needed(const Content& saved) { remember(memory.storing, saved.wanted_at); }
+
 bool use_foreseen(const Step& pass, const Tensors& inputs, Tensors& results) {
   Guess& guess = memory.guess;
   if (pass.operands.size() != 2 || pass.operands[0].origin != guess.root) return false;
@@ -104,8 +134,7 @@ bool use_foreseen(const Step& pass, const Tensors& inputs, Tensors& results) {
     positions.push_back(found - guess.leaves.begin());
   }
   guess.came_true = true;
-  if (memory.followed_by_backward.size() == kMostSites) memory.followed_by_backward.clear();
-  memory.followed_by_backward.insert(guess.site);
+  remember(memory.followed_by_backward, guess.site);
   const Tensors foreseen = std::exchange(guess.gradients, {});
   if (foreseen.empty()) return false;
   for (size_t i = 0; i < inputs.size(); ++i) results[i] = foreseen[positions[i]];

@@ -8,6 +8,7 @@ namespace proa::lazy {
 
 int64_t engaged = 0;
 size_t bytes_kept = 0;
+int64_t live_saves = 0;
 
 namespace {
 
@@ -107,6 +108,7 @@ void RecipeDeleter::operator()(Recipe* recipe) const {
   for (const Recipe::Saved& saved : recipe->saved) {
     if (--saved.content->saves == 0) note_waiting(*saved.content);
   }
+  live_saves -= recipe->saved.size();
   delete recipe;
 }
 

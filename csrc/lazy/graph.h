@@ -107,6 +107,7 @@ struct Content : Pooled<Content> {
   std::shared_ptr<const Error> error;
   Source kernel;             // until it is computed
   Source shortcut;           // another way to it, for a program: an op with a gradient, or a pass
+  uint64_t wanted_at = 0;    // the site of a flush that needed it while a node had it saved
   bool passed_over = false;  // a program has computed it on its way, and not kept it
 };
 
@@ -176,8 +177,11 @@ struct Step : Pooled<Step> {
   DType promoted = DType::Float32;
   bool tracked = false;  // takes part in autograd
   Launch launch = Launch::Kernel;
-  bool ran_kernels = false;  // of a pass: some did not wait, and a program would repeat them
-  bool is_complete = false;  // of a pass: it has ended, and one `grad` op gives its results
+  bool ran_kernels = false;    // of a pass: some did not wait, and a program would repeat them
+  bool follows_flush = false;  // of a pass: a part of its forward pass has run
+  bool is_complete = false;    // of a pass: it has ended, and one `grad` op gives its results
+  bool keeps_graph = false;    // of a pass
+  bool is_nested = false;      // of a pass: it runs nodes that another made
   Words parameters;
   SmallVector<Operand, 2> operands;
   SmallVector<Operand, 1> results;  // with a content where the rest of that stays as it is
@@ -232,6 +236,8 @@ void note_waiting(Content& content);
 
 // The memory that nothing but waiting steps have kept alive since this was last set to 0.
 extern size_t bytes_kept;
+// The sum of all contents' `saves`.
+extern int64_t live_saves;
 
 // Parameters as words, and back as the tuple of a descriptor's values.
 void append_parameter(Words& words, const Argument& argument);

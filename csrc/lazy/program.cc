@@ -409,12 +409,13 @@ Outcome run_program(PyObject* programs, const Contents& wanted) {
   std::vector<Storage> results;
   Outcome outcome = try_program(programs, wanted, results);
   // All are computed before any goes home, so the steps let go of what is about to be overwritten.
-  // Gradients go only when they are read, since most are dropped unread.
+  // Gradients and what nodes saved go only when they are read, since most are dropped unread.
   std::vector<Content*> going;
   for (size_t i = 0; i < results.size(); ++i) {
     Content& content = *wanted[i];
     if (!content.is_pending()) continue;
-    if (source_for(content).step->kind != Step::Kind::Pass) going.push_back(&content);
+    const bool is_gradient = source_for(content).step->kind == Step::Kind::Pass;
+    if (!is_gradient && content.saves == 0) going.push_back(&content);
     hold(content, std::move(results[i]));
   }
   for (Content* content : going) send_home(*content);

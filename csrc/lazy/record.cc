@@ -175,6 +175,11 @@ bool was_made_by_pass(const Edge& edge) {
   return node_of(edge.target.get()).made_by_pass;
 }
 
+// A `grad` op computes its forward pass too, which pays only where derivatives are nested.
+bool would_repeat_work(const Step& pass) {
+  return pass.ran_kernels || (pass.follows_flush && !pass.is_nested && !grad_enabled);
+}
+
 }  // namespace
 
 Origin origin_of(const Edge& edge) {
@@ -252,6 +257,7 @@ void describe(DyGradNode& node, const Call& call) {
     recipe->saved.push_back(
         {content_of(tensor), tensor->data, tensor->storage.version(), is_tracked(tensor)});
     ++recipe->saved.back().content->saves;
+    ++live_saves;
   });
   for (const Tensor& result : call.results) recipe->outputs.push_back(identity_of(result));
   node.recipe = std::move(recipe);
@@ -287,6 +293,12 @@ void BackwardPass::note_node(const DyGradNode& node) {
     enter();
   }
   wait_for_turn();
+  step_->is_nested |= node.made_by_pass;
+  for (int64_t i = 0; recipe && i < recipe->saved.size(); ++i) {
+    if (!recipe->saved[i].content->wanted_at) continue;
+    step_->follows_flush = true;
+    note_needed(*recipe->saved[i].content);
+  }
   is_plain_ = is_plain_ && is_plain(node);
   if (!is_plain_) return;
   step_->likeness = mixed(step_->likeness, reinterpret_cast<intptr_t>(node.name()));
@@ -299,7 +311,7 @@ bool BackwardPass::skip(const Tensors& inputs) {
   // Nodes always give a gradient to a leaf, but not to each output of another node.
   const auto is_leaf = [](const Tensor& input) { return !input->history.target; };
   if (!step_ || !is_plain_ || grad_enabled || !std::ranges::all_of(inputs, is_leaf)) return false;
-  if (!is_usually_compiled(*step_)) return false;
+  if (would_repeat_work(*step_) || !is_usually_compiled(*step_)) return false;
   step_->programs = Ref::borrow(active_programs());
   return true;
 }
@@ -307,10 +319,9 @@ bool BackwardPass::skip(const Tensors& inputs) {
 void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
   // One result of a pass may come from another, which a `grad` op's results never do.
   const auto is_gradient = [](const Tensor& x) { return was_made_by_pass(gradient_edge(x)); };
-  if (!is_plain_ || step_->ran_kernels || std::ranges::any_of(inputs, is_gradient)) {
-    return step_->uses.clear();
-  }
+  if (!is_plain_ || std::ranges::any_of(inputs, is_gradient)) return step_->uses.clear();
   if (use_foreseen(*step_, inputs, results)) return;
+  if (would_repeat_work(*step_)) return step_->uses.clear();
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& result = results[i];
     if (!result) continue;
@@ -331,6 +342,7 @@ void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
 
 void BackwardPass::close(bool is_last) {
   running_pass = outer_;
+  step_->keeps_graph = !is_last;
   backlog.ends_a_backward |= is_last && !outer_;
   if (opened_scope_) flush();
 }

@@ -73,6 +73,11 @@ void foresee_backward();
 // Replaces the results of a plain pass, if those very gradients were foreseen.
 bool use_foreseen(const Step& pass, const Tensors& inputs, Tensors& results);
 
+// Before a flush: adds what nodes have saved of its work, if a backward pass needed that last time.
+void add_saved(Contents& targets);
+// Tells that a backward pass needs the content.
+void note_needed(const Content& saved);
+
 // Frames of files under this folder are not the user's.
 void set_library_folder(Ref folder);
 Line user_line();

@@ -68,12 +68,11 @@ def test_a_loop_that_takes_gradients_is_cut_into_steps(impatient):
 
 def test_a_scatter_into_a_large_table_copies_nothing(lazily):
     table, rows = proa.zeros(100_000, 8), proa.arange(50)
-    _C.empty_cache()
-    before = sum(_C.memory_stats())
-    with lazily():
+    with proa.profiler.profile() as profile, lazily():
         for step in range(3):
             table.index_add_(0, rows + step, proa.ones(50, 8))
-    assert sum(_C.memory_stats()) - before < 1 << 20
+    names = [event.name for event in profile.events()]
+    assert names.count("scatter_add") == 3 and "copy_" not in names
     assert table.sum().item() == 1200
 
 
@@ -106,6 +105,30 @@ def test_a_read_before_backward_costs_no_second_program(impatient, monkeypatch):
             loss.backward()
             proa.lazy.sync()
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize("obstacle", ["an early read", "an in-place op", "another step"])
+def test_a_forward_pass_that_has_run_is_not_repeated(impatient, obstacle):
+    first, second, x = nn.Linear(30, 30), nn.Linear(30, 30), proa.rand(20, 30)
+
+    def step():
+        first.zero_grad()
+        hidden = first(x).tanh()
+        if obstacle == "an early read":
+            hidden.sum().detach().item()
+        if obstacle == "another step":
+            second(hidden.detach()).sum().backward()
+        loss = (hidden.exp() + 1).relu_().sum() if obstacle == "an in-place op" else hidden.sum()
+        loss.item()
+        loss.backward()
+        return first.weight.grad.numpy()
+
+    expected = step()
+    with proa.lazy.enabled(CPU):
+        step(), step()
+        with proa.profiler.profile() as profile:
+            np.testing.assert_allclose(step(), expected, rtol=1e-4)
+    assert [event.name for event in profile.events()].count("tanh") == 1
 
 
 def test_work_that_never_recurs_is_not_compiled():
