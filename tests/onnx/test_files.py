@@ -153,6 +153,10 @@ def unary(body, **options):
         (unary("[sum] y = Add(x, w)", w=floats(3)), "Add node 'sum': add: shapes"),
         (unary("y = ConstantOfShape(s)", s=ints(2**20, 2**20)), "the limit is"),
         (unary("y = Expand(x, s)", s=ints(2**40, 1)), "the limit is"),
+        (
+            unary("i = Cast<to = 7>(x) s = Tile(i, n) y = Expand(x, s)", n=ints(2**24)),
+            "the limit is 1024",
+        ),
         (with_dims(2**20, 2**20), "the limit is"),
         (with_dims(2**15, 2**15), "bytes, but it has 4800"),
         (nested(26), "nested more than"),

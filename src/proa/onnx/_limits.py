@@ -13,6 +13,7 @@ MOST_SPARSE_ELEMENTS = 1 << 28  # of all sparse tensors together, once they are 
 MOST_NESTING = 24  # of subgraphs and function calls
 MOST_NODES = 1 << 20  # with every call of a function written out
 MOST_SETTING_ELEMENTS = 1 << 16  # of a value that is computed or read during import
+MOST_COMPUTED_SIZES = 1 << 10  # in one list that a run computes, such as a shape or splits
 MOST_VARIANTS = 16  # of a network that specialises on its inputs
 
 

@@ -12,6 +12,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.onnx._errors import UnsupportedError
 from proa.onnx._evaluation import demanded, origins, partly_known, peeked, recorded
+from proa.onnx._limits import MOST_COMPUTED_SIZES
 from proa.onnx._values import Array, Item, Known, as_int, as_tensor
 from proa.rules.dtypes import DType
 
@@ -133,7 +134,9 @@ class Node:
         if isinstance(item, Known) and item.is_symbolic:
             return [as_int(x) for x in item.array.flat]
         if isinstance(item, Tensor) and item._symbol and self._follows_data(item):
-            flat = ops.reshape(item, (int(math.prod(item.shape)),))
+            if (count := int(math.prod(item.shape))) > MOST_COMPUTED_SIZES:
+                raise ValueError(f"{what} has {count} sizes; the limit is {MOST_COMPUTED_SIZES}")
+            flat = ops.reshape(item, (count,))
             known = partly_known(*recorded(flat))
             return [flat[i] if x is None else as_int(x) for i, x in enumerate(known)]
         return [int(x) for x in demanded(item, what).flat]
