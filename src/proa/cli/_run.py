@@ -96,7 +96,8 @@ def _write(outputs: Arrays, path: Path) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
     elif path.suffix == ".npy":
-        np.save(data, *outputs.values())
+        (array,) = outputs.values()
+        np.save(data, array)
     else:
         (array,) = map(np.atleast_1d, outputs.values())
         np.savetxt(data, array.reshape(len(array), math.prod(array.shape[1:])), "%s", ",")
