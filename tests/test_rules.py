@@ -141,7 +141,7 @@ def book():
         ("gather", "input", {"index"}),
         ("conv2d", "input", {"weight"}),
         ("linear", "bias", set()),
-        ("layer_norm", "weight", {"input"}),
+        ("div", "input", {"other"}),
     ],
 )
 def test_what_a_formula_reads_is_inferred(book, op, argument, read):

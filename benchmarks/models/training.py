@@ -69,7 +69,7 @@ def network(framework: Any, name: str, dtype: str = "float32") -> Any:
     random = np.random.default_rng(0)
     for parameter in model.parameters():
         array = parameter.detach().numpy()
-        if array.min() != array.max():
+        if not np.isin(array, (0, 1)).all():
             array[...] = random.uniform(-1, 1, array.shape) / sqrt(prod(array.shape[1:]) or 1)
             array *= 0.1 if array.ndim == 1 else 1
     return model

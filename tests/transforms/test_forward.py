@@ -64,6 +64,9 @@ def plate(u, points):
     return columns(u_xxx, points)[0] + 2 * columns(u_xxy, points)[1] + u_yyyy - 1
 
 
+VISCOSITY = leaf().detach()
+
+
 def navier_stokes(outputs, points, viscosity):
     psi_x, psi_y, _ = columns(outputs[:, 0], points)
     u, v = psi_y, -psi_x
@@ -123,9 +126,10 @@ def test_any_row_wise_function(name):
     check(lambda x: plate(net(x), x), [leaf(ROWS, 2)], net.parameters)
 
 
+FREQUENCIES = leaf(2, 1).detach()
 FEATURES = {
     "scaled": lambda x: 2 * (x - proa.tensor([-1.0, 0.5])) / proa.tensor([2.0, 3.0]) - 1,
-    "fourier": lambda x: proa.cat([proa.sin(x * math.pi), proa.cos(x @ leaf(2, 1).detach())], 1),
+    "fourier": lambda x: proa.cat([proa.sin(x * math.pi), proa.cos(x @ FREQUENCIES)], 1),
     "by column": lambda x: proa.stack([x[:, 1], proa.exp(x[:, 0])], dim=-1),
     "indexed": lambda x: x[:, [1, 0, 1]],
     "transposed": lambda x: proa.stack([x[:, 0], x[:, 0] * x[:, 1]]).T,
@@ -321,7 +325,7 @@ def test_a_symbolic_batch():
         (burgers, 2, 1, 3, 27),
         (plate, 2, 1, 9, 250),
         (lambda u, x: laplacian(laplacian(u, x), x), 2, 1, 9, 250),
-        (lambda u, x: navier_stokes(u, x, leaf().detach()), 3, 2, 9, 190),
+        (lambda u, x: navier_stokes(u, x, VISCOSITY), 3, 2, 9, 190),
     ],
     ids=["burgers", "plate", "laplacian twice", "navier-stokes"],
 )

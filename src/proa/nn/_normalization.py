@@ -177,7 +177,7 @@ class _Tracking(_Affine):
             f"bias={self.bias is not None}, track_running_stats={self.track_running_stats}"
         )
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # Many published checkpoints are older than the count.
         if self.num_batches_tracked is not None and f"{prefix}running_mean" in state_dict:
             state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)

@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
-# The fields that lead to the bytes: ModelProto.graph, GraphProto.initializer, TensorProto.raw_data.
+# The way to the bytes: ModelProto.graph, GraphProto.initializer, TensorProto.raw_data.
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 _LONGEST_HEADER = 20
 _SMALLEST_WEIGHT = 4096

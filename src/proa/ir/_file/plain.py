@@ -40,7 +40,7 @@ def exactly(kind: type[T], item: Any) -> T:
 def earlier(table: list[T], index: Any, what: str) -> T:
     if not 0 <= exactly(int, index) < len(table):
         raise ValueError(f"{what} {index} is used before it is defined, as in a cycle")
-    return table[index]
+    return table[int(index)]
 
 
 def float_to_data(number: float) -> dict[str, str]:

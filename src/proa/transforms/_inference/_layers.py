@@ -60,10 +60,12 @@ class _Layer(NamedTuple):
         return _Layer(self.op, weight, self.bias and by(self.bias, scale))
 
     def emit(self) -> Value:
-        if self.op.type != "matmul":
-            return ir.make([self.op.inputs[0], self.weight, self.bias], self.op.descriptor)[0]
-        product = ops.matmul(self.op.operands[0], self.weight)
-        return ops.add(product, self.bias) if self.bias else product
+        is_product = self.op.type == "matmul"
+        inputs = [self.op.inputs[0], self.weight, *([] if is_product else [self.bias])]
+        (result,) = ir.make(inputs, self.op.descriptor)
+        if result.producer:  # a profile names the layer, not the last op that it took in
+            result.producer.source = self.op.source
+        return ops.add(result, self.bias) if is_product and self.bias else result
 
 
 def _spread(vector: Value, shape: ir.Shape) -> Value:
