@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+# The test tools are compiled to bytecode as they are used: doing it all at once takes minutes.
+unexport PYTHONDONTWRITEBYTECODE
 
 BUILD_TOOLS := cmake ninja PyYAML scikit-build-core scipy-openblas32
 # The package points at src/, and `make build` puts the compiled and generated files there.
@@ -14,7 +16,7 @@ CPP_FILES = $(shell find csrc -name '*.cc' -o -name '*.h')
 build: $(VENV)/.has-base
 	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
 		-DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE=$(BIN)/python
-	@$(BIN)/cmake --build build
+	@MAKEFLAGS= $(BIN)/cmake --build build
 	@$(BIN)/cmake --install build --prefix src >/dev/null
 	@$(BIN)/python -m compileall -q src
 
@@ -27,7 +29,8 @@ test: lint
 test-full: lint
 	$(BIN)/pytest -n auto --full
 
-lint: $(VENV)/.has-test build
+lint: $(VENV)/.has-base
+	@$(MAKE) --no-print-directory -j2 $(VENV)/.has-test build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -55,6 +58,7 @@ $(VENV)/.has-base: pyproject.toml
 	$(INSTALL) .
 	@touch $@
 
+$(VENV)/.has-test: INSTALL_OPTIONS := --no-compile
 $(VENV)/.has-%: $(VENV)/.has-base
-	$(INSTALL) '.[$*]'
+	$(INSTALL) '.[$*]' $(INSTALL_OPTIONS)
 	@touch $@

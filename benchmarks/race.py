@@ -114,7 +114,8 @@ class _Field:
                     others += worker.call("cpu_seconds")
                     self.result.turns.setdefault(name, []).append(worker.call("turn"))
                     others -= worker.call("cpu_seconds")
-        self.result.other_load = (others + busy_seconds()) / (perf_counter() - began)
+        # Busy time is counted in ticks, which say nothing about a very short race.
+        self.result.other_load = (others + busy_seconds()) / max(perf_counter() - began, 1)
 
     @contextmanager
     def _dropping_on_failure(self, name: str) -> Iterator[None]:

@@ -87,7 +87,7 @@ def number(value: float | None, unit: str = "") -> str:
     """To three significant digits, without an exponent."""
     if value is None:
         return ABSENT
-    decimals = max(0, 2 - floor(log10(value))) if value else 0
+    decimals = max(0, 2 - floor(log10(abs(value)))) if value else 0
     return f"{value:.{decimals}f}{unit}"
 
 
@@ -106,5 +106,5 @@ def size(nbytes: float | None) -> str:
 def _scaled(value: float | None, units: dict[str, float]) -> str:
     if value is None:
         return ABSENT
-    unit = next((unit for unit, scale in units.items() if value >= scale), list(units)[-1])
+    unit = next((unit for unit, scale in units.items() if abs(value) >= scale), list(units)[-1])
     return number(value / units[unit], unit)

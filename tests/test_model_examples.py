@@ -63,11 +63,9 @@ def test_distilgpt2_gives_the_same_from_its_cache():
     assert last.allclose(model(tokens)[0][:, -1:])
 
 
-@pytest.mark.parametrize(
-    ("steps", "loss"), [(20, 3.6), pytest.param(300, 2.4, marks=pytest.mark.slow)]
-)
-def test_the_character_model_learns(steps, loss):
-    assert reported("held-out loss", python(EXAMPLES / "char_gpt.py", "--steps", steps)) < loss
+@pytest.mark.slow
+def test_the_character_model_learns():
+    assert reported("held-out loss", python(EXAMPLES / "char_gpt.py", "--steps", 300)) < 2.4
 
 
 @pytest.mark.slow

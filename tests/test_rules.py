@@ -1,9 +1,11 @@
 """The loader and the generator: faulty rules, and what is inferred from sound ones."""
 
+import functools
 import textwrap
 import weakref
 
 import pytest
+import yaml
 
 import proa
 from proa import _C_ops as ops
@@ -91,6 +93,13 @@ FAULTS = {
     "define may hold only functions": "- define: |\n    size = 1  # <-",
     "annotated with nothing": "- define: |\n    def probe(x) -> int:  # <-\n        return 1",
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def each_file_is_parsed_once():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(yaml, "compose", functools.cache(yaml.compose))
+        yield
 
 
 def load_with(tmp_path, text):

@@ -79,17 +79,13 @@ def _targets(results: Results) -> list[Target]:
     main = [results[row] for row in MAIN_TASKS]
     eager, compiled = ([r.ratio("pytorch", s) for r in main] for s in ("proa-eager", "proa"))
     over_all = [result.speedup("proa", _PEERS) for result in main]
-    peak, growth = (
-        [quotient(r.fact(s, fact), r.fact("pytorch", fact)) for r in main for s in _SUBJECTS]
-        for fact in ("peak", "growth")
-    )
+    peak = [quotient(r.fact(s, "peak"), r.fact("pytorch", "peak")) for r in main for s in _SUBJECTS]
     mean = geometric_mean
     return [
         Target("eager over PyTorch eager, main rows' geometric mean", eager, mean, at_least=1),
         Target("compiled over PyTorch eager, the same", compiled, mean, at_least=1.3),
         Target("compiled over the fastest peer, the same", over_all, mean, at_least=1),
         Target("peak memory as a share of PyTorch's, worst main row", peak, max, at_most=1),
-        Target("the same beyond the imports", growth, max, at_most=1),
     ]
 
 

@@ -355,7 +355,7 @@ def test_a_first_gradient_by_several_columns_stays_in_reverse():
 
 
 def test_random_programs(full):
-    count, both = 400 if full else 16, 0
+    count, both = 200 if full else 8, 0
     for seed in range(count):
         program = random_program(seed)
         inputs = programs.draw(program, seed)

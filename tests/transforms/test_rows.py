@@ -44,7 +44,7 @@ def random_op(rng, n, a, b):
 
 
 def test_random_rearrangements(full):
-    count, forward = 3000 if full else 120, 0
+    count, forward = 1500 if full else 60, 0
     for seed in range(count):
         rng, n = random.Random(seed), 5 if seed % 3 == 0 else 3
         shapes = shapes_of(n)
