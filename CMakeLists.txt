@@ -36,9 +36,13 @@ set_source_files_properties(csrc/kernels/blas.cc PROPERTIES
 target_compile_options(_C PRIVATE -Wall -Wno-invalid-offsetof -Wno-psabi
   -ffp-contract=off -fno-math-errno -fno-trapping-math -fwrapv)
 
+# Parsing the standard library again for each file would be a quarter of the build.
+target_precompile_headers(_C PRIVATE <algorithm> <array> <atomic> <cmath> <cstring> <functional>
+  <memory> <mutex> <numeric> <optional> <span> <sstream> <string> <unordered_map> <variant> <vector>)
+
 # Products have no generated twin to agree with, and fusing is half of their speed.
 set_source_files_properties(csrc/kernels/panels/product.cc csrc/kernels/convolution/winograd.cc
-  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast SKIP_PRECOMPILE_HEADERS ON)
 
 # Glue gains nothing from -O3 but compile time.
 file(GLOB_RECURSE glue csrc/python/*.cc csrc/autograd/*.cc csrc/lazy/*.cc)

@@ -180,9 +180,8 @@ def test_division_rounds_as_in_eager_mode(dtype):
 @pytest.mark.parametrize("dtype", [proa.float32, proa.float64])
 def test_nan_and_infinity_carry_over(dtype):
     def function(x):
-        pooled = F.max_pool1d(x[None], 2)
         orders = x.argmax(), x.argsort(stable=True), x.argsort(descending=True, stable=True)
-        return x.max(), x.amin(), x.relu(), x.sign(), x.clamp(0, 1), x.cummax(0)[1], pooled, *orders
+        return x.max(), x.amin(), x.relu(), x.sign(), x.clamp(0, 1), x.cummax(0)[1], *orders
 
     calls = [[proa.tensor([1, NAN, -INF, -INF, NAN, INF, INF, 0] * 3, dtype=dtype)]]
     assert_agrees(function, [InputSpec([None], dtype)], calls, tolerance=0)

@@ -267,7 +267,12 @@
     The eigenvalues or singular values of `input = left * values @ right`, with a gradient that stays
     finite where some are equal. That of the vectors does not.
   args: (Tensor input, Tensor left, Tensor values, Tensor right)
-  infer: same_as(values)
+  infer: |
+    check(
+        values.ndim > 0 and input.ndim == values.ndim + 1 and left.ndim == input.ndim and right.ndim == input.ndim,
+        f"{left.shape}, {values.shape} and {right.shape} are no factors of {input.shape}",
+    )
+    return same_as(values)
   composite: clone(values)
   backward:
     input: matmul(left * unsqueeze(grad, -2), right)
