@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import proa
 from proa._C import Tensor
-from proa.autograd import no_grad
 from proa.functions import empty
-from proa.nn._hooks import HookedModule
 from proa.nn._parameter import Parameter
+from proa.nn._state_dict import StatefulModule, present
 from proa.rules import dtypes
 
 T = TypeVar("T")
 Role = Literal["parameter", "buffer", "transient buffer", "module"]
 _BUFFERS: tuple[Role, ...] = ("buffer", "transient buffer")
-_EXTRA_STATE = "_extra_state"  # the key of what a subclass's `get_extra_state` gives
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not self.missing_keys and not self.unexpected_keys:
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
 class _Members(dict[str, Any]):
@@ -56,7 +44,7 @@ class _Members(dict[str, Any]):
         setdefault, update = MutableMapping.setdefault, MutableMapping.update
 
 
-class Module(HookedModule):
+class Module(StatefulModule):
     """A computation with state. Subclasses assign their parts in `__init__` and define `forward`.
 
     Parameters, buffers and child modules are ordinary attributes, so reading one costs nothing
@@ -144,10 +132,6 @@ class Module(HookedModule):
         # A shallow copy has attributes of its own, so it needs a list of its own.
         vars(self).update(state, _members=dict(state["_members"]))
 
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
     # Traversal
 
     def _own(self, *roles: Role) -> dict[str, Any]:
@@ -168,7 +152,7 @@ class Module(HookedModule):
         return _Members(self, "module")
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return _distinct(_present(self._own("module")))
+        return _distinct(present(self._own("module")))
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -183,7 +167,7 @@ class Module(HookedModule):
         if remove_duplicate:
             memo.add(self)
         yield prefix, self
-        for name, child in _present(self._own("module")):
+        for name, child in present(self._own("module")):
             yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
 
     def modules(self) -> Iterator[Module]:
@@ -196,7 +180,7 @@ class Module(HookedModule):
         named = (
             (_join(path, name), tensor)
             for path, owner in owners
-            for name, tensor in _present(owner._own(*roles))
+            for name, tensor in present(owner._own(*roles))
         )
         return _distinct(named) if remove_duplicate else named
 
@@ -274,118 +258,7 @@ class Module(HookedModule):
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_gradients(self.parameters(), set_to_none)
 
-    # State
-
-    def state_dict(
-        self,
-        *,
-        destination: dict[str, Any] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Any]:
-        """The parameters and persistent buffers by dotted name, on the module's own memory."""
-        state = {} if destination is None else destination
-        for hook in self._listed("state_dict_pre"):
-            hook(self, prefix, keep_vars)
-        self._save_to_state_dict(state, prefix, keep_vars)
-        for name, child in _present(self._own("module")):
-            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        for hook in self._listed("state_dict"):
-            if hook(self, state, prefix, {}) is not None:
-                raise RuntimeError(
-                    "state_dict: a hook must change the dict in place, not return one"
-                )
-        return state
-
-    def _persistent(self) -> Iterator[tuple[str, Tensor]]:
-        return _present(self._own("parameter") | self._own("buffer"))
-
-    # PyTorch code overrides these two, to add to or rename its module's entries.
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        for name, tensor in self._persistent():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Only prepares `state_dict`: no value is copied until all are known to fit."""
-        reports = missing_keys, unexpected_keys, error_msgs
-        for hook in self._listed("load_state_dict_pre"):
-            hook(self, state_dict, prefix, local_metadata, strict, *reports)
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> IncompatibleKeys:
-        """Copies the values in, or with `assign` takes the given tensors in place of its own.
-
-        If anything does not fit, nothing is changed, unless a hook may yet excuse a key.
-        """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a dict, not {type(state_dict).__name__}")
-        state, keys = dict(state_dict), IncompatibleKeys([], [])
-        faults: list[str] = []
-        places: dict[str, tuple[Module, str]] = {}
-        modules = list(self.named_modules(remove_duplicate=False))
-        for path, module in modules:
-            prefix = path and f"{path}."
-            module._load_from_state_dict(state, prefix, {}, strict, *keys, faults)
-            places |= {prefix + name: (module, name) for name, _ in module._persistent()}
-            if hasattr(module, "set_extra_state"):
-                places[prefix + _EXTRA_STATE] = (module, _EXTRA_STATE)
-        keys.missing_keys.extend(key for key in places if key not in state)
-        keys.unexpected_keys.extend(key for key in state if key not in places)
-        shared = [(key, *place) for key, place in places.items() if key in state]
-        for key, module, name in shared:
-            if name != _EXTRA_STATE:
-                faults += _misfits(key, state[key], getattr(module, name))
-        # Children's hooks run before their parents'.
-        hooks = [
-            (hook, module)
-            for _, module in sorted(modules, key=lambda x: -len(x[0] and x[0].split(".")))
-            for hook in module._listed("load_state_dict")
-        ]
-        if faults or not hooks:
-            self._check_fit(keys, strict, faults)
-        for key, module, name in shared:
-            module._load(name, state[key], assign)
-        for hook, module in hooks:
-            if hook(module, keys) is not None:
-                raise RuntimeError("load_state_dict: a hook must change the keys in place")
-        self._check_fit(keys, strict, [])
-        return keys
-
-    def _check_fit(self, keys: IncompatibleKeys, strict: bool, faults: list[str]) -> None:
-        found = zip(("missing", "unexpected"), keys, strict=True)
-        if (
-            faults := [f"{kind} keys: {names}" for kind, names in found if strict and names]
-            + faults
-        ):
-            heading = f"load_state_dict: the state does not fit this {type(self).__name__}:"
-            raise RuntimeError("\n  ".join([heading, *faults]))
-
-    def _load(self, name: str, value: Any, assign: bool) -> None:
-        if name == _EXTRA_STATE:
-            self.set_extra_state(value)
-        elif not assign:
-            with no_grad():
-                getattr(self, name).copy_(value)
-        elif isinstance(own := getattr(self, name), Parameter):
-            parameter = value if isinstance(value, Parameter) else Parameter(value, False)
-            setattr(self, name, parameter.requires_grad_(own.requires_grad))
-        else:
-            setattr(self, name, value)
+    # Printing
 
     def _get_name(self) -> str:
         return type(self).__name__
@@ -417,7 +290,7 @@ class Module(HookedModule):
         if not dtype.is_floating_point:
             raise TypeError(f"Module.to: dtype must be a floating-point type, but is {dtype}")
         for module in self.modules():
-            for name, buffer in _present(module._own(*_BUFFERS)):
+            for name, buffer in present(module._own(*_BUFFERS)):
                 if buffer.dtype.is_floating_point:
                     setattr(module, name, buffer.to(dtype))
         for parameter in self.parameters():
@@ -439,7 +312,7 @@ class Module(HookedModule):
         dtype = empty(0).type(dst_type).dtype
         self.to(dtype)
         for module in self.modules():
-            for name, buffer in _present(module._own(*_BUFFERS)):
+            for name, buffer in present(module._own(*_BUFFERS)):
                 setattr(module, name, buffer.to(dtype))
         return self
 
@@ -466,22 +339,8 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
             grad.zero_()
 
 
-def _misfits(key: str, value: object, own: Tensor) -> Iterator[str]:
-    if not isinstance(value, Tensor):
-        yield f"{key!r} must be a Tensor, not {type(value).__name__}"
-    elif value.shape != own.shape:
-        yield (
-            f"size mismatch for {key!r}: the state has shape {tuple(value.shape)}, "
-            f"but the module {tuple(own.shape)}"
-        )
-
-
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
-
-
-def _present(members: Mapping[str, T | None]) -> Iterator[tuple[str, T]]:
-    return ((name, member) for name, member in members.items() if member is not None)
 
 
 def _distinct(named: Iterable[tuple[str, T]]) -> Iterator[tuple[str, T]]:

@@ -8,9 +8,8 @@ from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 
-import yaml
-
 from proa.rules import lower
+from proa.rules.entries import Entry, entries
 from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError
 from proa.rules.syntax import Text, names_in, parse_arguments, parse_body, parse_helpers
 from proa.rules.types import Type, wants
@@ -42,7 +41,7 @@ _DTYPE_CHECKS = {
 def load_rules(files: Iterable[Path] | None = None) -> RuleBook:
     book = RuleBook()
     for file in sorted(RULE_FOLDER.glob("*.yaml")) if files is None else files:
-        for entry in _entries(file):
+        for entry in entries(file):
             if "define" in entry.nodes:
                 for helper in parse_helpers(entry.text("define")):
                     _add_helper(book, helper)
@@ -50,73 +49,6 @@ def load_rules(files: Iterable[Path] | None = None) -> RuleBook:
                 _add_rule(book, entry)
     lower.lower_book(book)
     return book
-
-
-class _Entry:
-    """One mapping of the YAML, with the line of each value."""
-
-    def __init__(self, file: str, node: yaml.Node) -> None:
-        self.where = Location(file, node.start_mark.line + 1)
-        if not isinstance(node, yaml.MappingNode):
-            raise RuleError(self.where, "expected a mapping")
-        self.nodes: dict[str, yaml.Node] = {}
-        self.keys = {key.value: self._locate(key) for key, _ in node.value}
-        for key, value in node.value:
-            if self.nodes.setdefault(key.value, value) is not value:
-                raise RuleError(self._locate(key), f"{key.value} appears twice")
-
-    def _locate(self, node: yaml.Node) -> Location:
-        starts_below = getattr(node, "style", None) in ("|", ">")
-        return Location(self.where.file, node.start_mark.line + 1 + starts_below)
-
-    def text(self, key: str) -> Text:
-        if key not in self.nodes:
-            raise RuleError(self.where, f"the rule needs {key}")
-        node = self.nodes[key]
-        if not isinstance(node, yaml.ScalarNode):
-            raise RuleError(self._locate(node), f"{key} must be text")
-        return Text(node.value, self._locate(node))
-
-    def word(self, key: str, choices: Iterable[str] | None = None) -> str | None:
-        if key not in self.nodes:
-            return None
-        text = self.text(key)
-        if not text.value.isidentifier():
-            raise RuleError(text.where, f"{key} must be a name, but is {text.value!r}")
-        _check_choice(key, text, choices)
-        return text.value
-
-    def words(self, key: str, choices: Iterable[str] | None = None) -> tuple[str, ...] | None:
-        if key not in self.nodes:
-            return None
-        node = self.nodes[key]
-        if not isinstance(node, yaml.SequenceNode):
-            raise RuleError(self._locate(node), f"{key} must be a list")
-        for item in node.value:
-            _check_choice(key, Text(item.value, self._locate(item)), choices)
-        return tuple(item.value for item in node.value)
-
-    def mapping(self, key: str) -> dict[str, Text]:
-        if key not in self.nodes:
-            return {}
-        inner = _Entry(self.where.file, self.nodes[key])
-        return {name: inner.text(name) for name in inner.nodes}
-
-
-def _check_choice(key: str, text: Text, choices: Iterable[str] | None) -> None:
-    if choices is not None and text.value not in choices:
-        raise RuleError(text.where, f"{key} names {text.value}, not one of {', '.join(choices)}")
-
-
-def _entries(file: Path) -> list[_Entry]:
-    try:
-        root = yaml.compose(file.read_text(encoding="utf-8"), Loader=yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RuleError(Location(str(file), line), str(error.problem)) from None
-    if not isinstance(root, yaml.SequenceNode):
-        raise RuleError(Location(str(file), 1), "a rule file is a list of rules")
-    return [_Entry(str(file), node) for node in root.value]
 
 
 def _claim_name(book: RuleBook, name: str, where: Location) -> None:
@@ -133,7 +65,7 @@ def _formula(name: str, arguments: list[Argument], text: Text, *returns: Type) -
     return Formula(name, arguments, returns, parse_body(text), text.where)
 
 
-def _add_rule(book: RuleBook, entry: _Entry) -> None:
+def _add_rule(book: RuleBook, entry: Entry) -> None:
     name = entry.word("op") or entry.text("op").value
     arguments = parse_arguments(entry.text("args"))
     kind = entry.word("kind", _KINDS)
@@ -200,7 +132,7 @@ def _add_rule(book: RuleBook, entry: _Entry) -> None:
             rule.backward[key] = _backward(rule, key, _declare_fast(book, rule, fast, text))
 
 
-def _check_fields(name: str, kind: str | None, entry: _Entry) -> None:
+def _check_fields(name: str, kind: str | None, entry: Entry) -> None:
     for key, where in entry.keys.items():
         if key in _FIELDS or key in _KINDS.get(kind or "", ()):
             continue
@@ -261,7 +193,7 @@ def _add_checks(rule: Rule, checks: Text) -> None:
     rule.infer = _infer(rule.name, rule.arguments, Text(text, checks.where), 1)
 
 
-def _make_view(rule: Rule, entry: _Entry) -> None:
+def _make_view(rule: Rule, entry: Entry) -> None:
     placed = [*rule.arguments, Argument("strides", Type.DIMS)]
     written = [*rule.arguments, Argument("value", Type.TENSOR)]
     offset = entry.text("offset") if "offset" in entry.nodes else Text("0", rule.where)
