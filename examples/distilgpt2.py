@@ -1,6 +1,6 @@
 """Continues a text with the pretrained DistilGPT2 (Sanh et al., 2019; Radford et al., 2019).
 
-    pip install huggingface_hub tokenizers
+    pip install huggingface_hub "tokenizers>=1"
     python examples/distilgpt2.py "The sailors set out at dawn, and"
 
 It downloads `distilbert/distilgpt2` from Hugging Face, which is 350 MB.
@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     prompt = tokenizer.encode(arguments.prompt).ids
     if not 0 < len(prompt) <= CONTEXT - arguments.tokens:
         parser.error(f"the prompt has {len(prompt)} tokens; with the new ones, 1 to {CONTEXT} fit")

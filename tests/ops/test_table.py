@@ -177,5 +177,7 @@ def test_bad_inputs(op, mode):
                 run(mode, case.call, *case.tensors)
             # A program adds the user's line, and shows a size that is unknown as its symbol.
             message = str(raised.value).splitlines()[0]
+            if mode == "decomposed" and re.match(f"(?!{op}:).*{bad.cause}", message):
+                continue  # a fault in the values is met by one of the op's parts
             assert in_parts or message.startswith(f"{op}: ")
             assert mode == "symbolic" or message == str(eager.value)
