@@ -61,7 +61,7 @@ std::string library_path() {
 }
 
 template <class Function>
-void bind(Function& function, void* library, const std::string& name) {
+void look_up(Function& function, void* library, const std::string& name) {
   function = reinterpret_cast<Function>(dlsym(library, ("scipy_" + name).c_str()));
   if (!function) fail(ErrorKind::RuntimeError, library_path(), " lacks the function ", name);
 }
@@ -71,7 +71,7 @@ void* open_library() {
   void* library = dlopen(library_path().c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library) fail(ErrorKind::RuntimeError, "cannot load OpenBLAS: ", dlerror());
   void (*set_threads)(int);
-  bind(set_threads, library, "openblas_set_num_threads");
+  look_up(set_threads, library, "openblas_set_num_threads");
   set_threads(1);
   return library;
 }
@@ -86,8 +86,8 @@ const Routines<T>& routines() {
   static const Routines<T> bound = [] {
     const std::string prefix = std::is_same_v<T, float> ? "cblas_s" : "cblas_d";
     Routines<T> found;
-    bind(found.gemm, library(), prefix + "gemm");
-    bind(found.gemv, library(), prefix + "gemv");
+    look_up(found.gemm, library(), prefix + "gemm");
+    look_up(found.gemv, library(), prefix + "gemv");
     return found;
   }();
   return bound;
@@ -137,7 +137,7 @@ void blas_gemv(const Gemm<T>& g) {
 
 void* blas_routine(const std::string& name) {
   void* address;
-  bind(address, library(), name);
+  look_up(address, library(), name);
   return address;
 }
 
