@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import proa
 from proa.fx._graph import Graph
 from proa.fx._names import RESERVED, Names, is_identifier
-from proa.fx._node import Node
+from proa.fx._node import Node, last_readers
 from proa.rules.dtypes import DType
 
 BINARY = {
@@ -87,7 +87,7 @@ class _Printer:
                 self._variables[node] = self._names.fresh(node.name)
 
     def code(self) -> PythonCode:
-        last_reader = {source: node for node in self._nodes for source in node.all_input_nodes}
+        last_reader = last_readers(self._nodes)
         lines = []
         for node in self._nodes:
             if node.op == "output":

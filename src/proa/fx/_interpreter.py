@@ -7,7 +7,7 @@ from typing import Any
 
 from proa.fx._graph import Graph, fetch
 from proa.fx._graph_module import GraphModule
-from proa.fx._node import Node, map_arg
+from proa.fx._node import Node, last_readers, map_arg
 from proa.fx._proxy import GraphAppendingTracer
 from proa.nn import Module
 
@@ -32,7 +32,7 @@ class Interpreter:
         """The graph's result. Nodes in `initial_env` are taken from there, and not run."""
         self.env, self.args_iter = dict(initial_env or {}), iter(args)
         nodes = list(self.graph.nodes)
-        last_reader = {source: node for node in nodes for source in node.all_input_nodes}
+        last_reader = last_readers(nodes)
         for node in nodes:
             if node not in self.env:
                 try:

@@ -42,6 +42,11 @@ def leaves(nest: Any) -> list[Any]:
     return found
 
 
+def last_readers(nodes: Sequence[Node]) -> dict[Node, Node]:
+    """For each node that is read, the one after which its value can be freed."""
+    return {source: node for node in nodes for source in node.all_input_nodes}
+
+
 class Node:
     """`op` says what `target` is: a parameter's name, an attribute's path, a function, the name of
     a method of the first argument, or a submodule's path. An `output` returns its first argument.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple, cast
 
-from proa.ir import Shape, Value, ops
+from proa.ir import Value, ops
 from proa.rules.dtypes import bool_, int64
+from proa.transforms._fitting import reshaped
 
 Sizes = tuple[int, ...]
 
@@ -42,15 +43,15 @@ def viewed(content: Value, layout: Layout) -> Value:
     order, dense = layout.order, layout.sorted()
     box = _box(dense, _count(content))
     if box is None:
-        value = ops.gather(shaped(content, (_count(content),)), 0, _positions(dense))
+        value = ops.gather(reshaped(content, (_count(content),)), 0, _positions(dense))
     elif box.sizes == box.grid:
         value = content
     else:
         value = _slices(content, box)[-1]
     if order != sorted(order):
-        value = ops.permute(shaped(value, dense.shape), tuple(map(order.index, sorted(order))))
+        value = ops.permute(reshaped(value, dense.shape), tuple(map(order.index, sorted(order))))
     narrow = tuple(size if d in order else 1 for d, size in enumerate(layout.shape))
-    value = shaped(value, narrow)
+    value = reshaped(value, narrow)
     return value if narrow == layout.shape else ops.expand(value, layout.shape)
 
 
@@ -58,18 +59,18 @@ def placed(value: Value, layout: Layout, old: Value | None) -> Value:
     """The content after a write of `value`, which fills all of it if there is no `old`."""
     order, dense = layout.order, layout.sorted()
     if order != sorted(order):
-        value = shaped(value, tuple(layout.shape[d] for d in sorted(order)))
+        value = reshaped(value, tuple(layout.shape[d] for d in sorted(order)))
         value = ops.permute(value, tuple(map(sorted(order).index, order)))
     if old is None:
         return value
     box = _box(dense, _count(old))
     if box is None:
-        return _scattered(shaped(value, (_count(value),)), _positions(dense), old)
-    value = shaped(value, box.sizes)
+        return _scattered(reshaped(value, (_count(value),)), _positions(dense), old)
+    value = reshaped(value, box.sizes)
     for dim, around in reversed(list(enumerate(_slices(old, box)[:-1]))):
         if box.sizes[dim] != box.grid[dim]:
             value = ops.slice_scatter(around, value, dim, box.starts[dim], 1)
-    return shaped(value, old.shape)
+    return reshaped(value, old.shape)
 
 
 def _box(layout: Layout, count: int) -> _Box | None:
@@ -90,7 +91,7 @@ def _box(layout: Layout, count: int) -> _Box | None:
 
 def _slices(content: Value, box: _Box) -> list[Value]:
     """The whole grid, and then what is left after slicing each dimension in turn."""
-    values = [shaped(content, box.grid)]
+    values = [reshaped(content, box.grid)]
     for dim, (whole, start, size) in enumerate(zip(*box, strict=True)):
         last = values[-1]
         values.append(last if size == whole else ops.slice(last, dim, start, start + size, 1))
@@ -102,7 +103,7 @@ def _positions(layout: Layout) -> Value:
     for size, stride in zip(layout.shape, layout.strides, strict=True):
         steps = ops.mul(ops.iota(size), ops.full((), stride, int64))
         positions = ops.add(ops.unsqueeze(positions, -1), steps)
-    return shaped(positions, (_count(positions),))
+    return reshaped(positions, (_count(positions),))
 
 
 def _scattered(value: Value, positions: Value, old: Value) -> Value:
@@ -110,12 +111,8 @@ def _scattered(value: Value, positions: Value, old: Value) -> Value:
     ranks = ops.add(ops.iota(_count(value)), one := ops.full((), 1, int64))
     sources = ops.scatter_add(ops.full((_count(old),), 0, int64), 0, positions, ranks)
     new = ops.gather(value, 0, ops.sub(ops.maximum(sources, one), one))
-    return ops.where(ops.cast(sources, bool_), new, shaped(old, (_count(old),)))
+    return ops.where(ops.cast(sources, bool_), new, reshaped(old, (_count(old),)))
 
 
 def _count(value: Value) -> int:
     return math.prod(cast(Sizes, value.shape))
-
-
-def shaped(value: Value, shape: Shape) -> Value:
-    return value if value.shape == shape else ops.reshape(value, shape)

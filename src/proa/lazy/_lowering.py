@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from proa import ir
 from proa.ir import OPS, Program, SourceLine, TensorType, Value, literal, ops
-from proa.lazy._layouts import Layout, placed, shaped, viewed
+from proa.lazy._layouts import Layout, placed, viewed
 from proa.rules.dtypes import DType
+from proa.transforms._fitting import reshaped
 
 Number = bool | int | float
 Origin = tuple[int, int]
@@ -80,7 +81,7 @@ def lower(work: Any, numbers: Sequence[Number], fed: Sequence[int]) -> Program:
             if updated < 0:
                 program.outputs.append(content)
             else:
-                program.write_backs[inputs[updated]] = shaped(content, inputs[updated].shape)
+                program.write_backs[inputs[updated]] = reshaped(content, inputs[updated].shape)
     return program
 
 
