@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 import sys
 from importlib import import_module, metadata
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.suite import Case, System
+from proa._machine import processor_name
 
 _SGEMM_SIZE = 1024
 
@@ -20,7 +20,7 @@ def describe() -> str:
     threads = [f"{import_module(name).get_num_threads()} in {name}" for name in ("proa", "torch")]
     versions = [f"{name} {_version(name)}" for name in ("proa", "torch", "jax", "numpy")]
     python = f"Python {platform.python_version()}"
-    return f"{_cpu()}; threads: {', '.join(threads)}; {', '.join([*versions, python])}"
+    return f"{processor_name()}; threads: {', '.join(threads)}; {', '.join([*versions, python])}"
 
 
 def busy_seconds() -> float:
@@ -34,12 +34,6 @@ def busy_seconds() -> float:
             user, nice, system, _idle, _waiting, irq, soft_irq, stolen = map(int, counts[:8])
             ticks += user + nice + system + irq + soft_irq + stolen
     return ticks / os.sysconf("SC_CLK_TCK")
-
-
-def _cpu() -> str:
-    info = Path("/proc/cpuinfo")
-    match = re.search(r"model name\s*: (.+)", info.read_text() if info.exists() else "")
-    return match[1] if match else platform.processor() or platform.machine()
 
 
 def _version(package: str) -> str:

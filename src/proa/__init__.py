@@ -17,6 +17,7 @@ from proa._C import get_num_threads as get_num_threads
 from proa._C import set_default_dtype as set_default_dtype
 from proa._C import set_num_threads as set_num_threads
 from proa._errors import DTypeError as DTypeError
+from proa._errors import OutOfMemoryError as OutOfMemoryError
 from proa._errors import ShapeError as ShapeError
 from proa._exchange import from_dlpack as from_dlpack
 from proa._exchange import from_numpy as from_numpy

@@ -17,3 +17,9 @@ class LinAlgError(RuntimeError):
     """A matrix has no such factorisation or inverse."""
 
     __module__ = "proa.linalg"
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """The host or a device has no room for a tensor."""
+
+    __module__ = "proa"

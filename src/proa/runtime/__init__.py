@@ -4,7 +4,7 @@ from proa.ir import BaseDescriptor
 from proa.ir._generated import descriptors as _descriptors
 from proa.ir._generated.descriptors import *  # noqa: F403
 from proa.runtime._assignment import Refusal, UnsupportedError
-from proa.runtime._backend import Backend, backend_names, get_backend
+from proa.runtime._backend import Backend, UnavailableError, backend_names, get_backend
 from proa.runtime._handles import ConstTensorHandle, ITensorHandle
 from proa.runtime._network import Network, load
 from proa.runtime._queue_descriptors import (
@@ -30,6 +30,7 @@ __all__ = [
     "QueueDescriptorWithParameters",
     "Refusal",
     "TransposeConvolution2dQueueDescriptor",
+    "UnavailableError",
     "UnsupportedError",
     "backend_names",
     "get_backend",

@@ -17,6 +17,7 @@ from proa.ir import (
     is_stack,
 )
 from proa.runtime._backend import Backend
+from proa.runtime._devices import DeviceBackend
 
 
 class Refusal(NamedTuple):
@@ -45,6 +46,7 @@ class UnsupportedError(NotImplementedError):
 class Assigner:
     def __init__(self, backends: Sequence[Backend]) -> None:
         self.backends = backends
+        self.has_device = any(isinstance(backend, DeviceBackend) for backend in backends)
         self._verdicts: dict[Hashable, str | None] = {}
 
     def keeps_whole(self, op: OpDesc) -> bool:

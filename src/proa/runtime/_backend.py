@@ -2,25 +2,53 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from proa._C import Tensor
+from proa._machine import processor_name
 from proa.ir import OpDesc, Program
 from proa.rules.dtypes import DType
 from proa.runtime._handles import ConstTensorHandle, HostTensorHandle, ITensorHandle
+from proa.runtime._locks import ForkSafeLock
 from proa.runtime._queue_descriptors import QueueDescriptor
 from proa.runtime._workloads import IWorkload
 
 _BUILT_IN = "proa.backends"  # the package, and also the entry point group
+
+_made: dict[str, Backend] = {}
+_lock = ForkSafeLock()
+
+
+class UnavailableError(RuntimeError):
+    """A backend cannot be used on this machine. `remedy` is the command that would mend that."""
+
+    __module__ = "proa.runtime"
+
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason, remedy)
+        self.reason, self.remedy = reason, remedy
+
+    def __str__(self) -> str:
+        return f"{self.reason}; try: {self.remedy}" if self.remedy else self.reason
 
 
 class Backend(ABC):
     """A way to run ops, with memory of its own. The runtime copies values to it and back."""
 
     name: str
+
+    @property
+    def device_name(self) -> str:
+        """The hardware that it runs on."""
+        return "an unnamed device"
+
+    @classmethod
+    def device_names(cls) -> Sequence[str]:
+        """The devices to choose from, if any. "name:N" calls the class with N as its argument."""
+        return ()
 
     @abstractmethod
     def why_not(self, op: OpDesc) -> str | None:
@@ -78,6 +106,10 @@ class HostBackend(Backend):
     strides, and no workload is asked for.
     """
 
+    @property
+    def device_name(self) -> str:
+        return processor_name()
+
     def create_handle(self, shape: Sequence[int], dtype: DType) -> HostTensorHandle:
         return HostTensorHandle(shape, dtype).allocate()
 
@@ -92,22 +124,39 @@ def backend_names() -> list[str]:
     return sorted(built_in | entry_points(group=_BUILT_IN).names)
 
 
-@functools.cache
 def get_backend(name: str) -> Backend:
-    """The backend of that name, which is imported on first use."""
+    """The backend of that name, which is imported on first use. "name:N" chooses its device."""
+    with _lock.held:  # or two threads could each make one, with memories that do not mix
+        if name not in _made:
+            _made[name] = _make_backend(name)
+        return _made[name]
+
+
+def _make_backend(name: str) -> Backend:
+    family, colon, index = name.partition(":")
+    factory = backend_class(family)
+    if not colon:
+        backend = factory()
+    else:
+        devices = factory.device_names()
+        choices = {f"{family}:{number}": device for number, device in enumerate(devices)}
+        if name not in choices:
+            raise ValueError(f"there is no backend {name!r}; choose from {choices or [family]}")
+        backend = factory(int(index))
+    if not isinstance(backend, Backend) or backend.name != name:
+        raise TypeError(f"{factory!r} must make a Backend whose name is {name!r}")
+    return backend
+
+
+def backend_class(name: str) -> Any:
     from importlib.util import find_spec
 
     module = f"{_BUILT_IN}.{name}"
     if name.isidentifier() and not name.startswith("_") and find_spec(module):
-        factory = importlib.import_module(module).BACKEND
-    else:
-        from importlib.metadata import entry_points
+        return importlib.import_module(module).BACKEND
+    from importlib.metadata import entry_points
 
-        registered = entry_points(group=_BUILT_IN)
-        if name not in registered.names:
-            raise ValueError(f"there is no backend {name!r}; choose from {backend_names()}")
-        factory = registered[name].load()
-    backend = factory()
-    if not isinstance(backend, Backend) or backend.name != name:
-        raise TypeError(f"{factory!r} must make a Backend whose name is {name!r}")
-    return backend
+    registered = entry_points(group=_BUILT_IN)
+    if name not in registered.names:
+        raise ValueError(f"there is no backend {name!r}; choose from {backend_names()}")
+    return registered[name].load()

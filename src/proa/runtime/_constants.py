@@ -42,13 +42,27 @@ class Constants:
             raise ValueError(f"a value of type {value} is read before any op computes it")
         if key not in handles:
             create = backend.create_constant if backend else ConstTensorHandle.adopt
-            handles[key] = create(self._tensor(value))
+            handles[key] = create(self.tensor(value))
             handles[key].weak = value.weak
         return handles[key]
 
-    def _tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value) -> Tensor:
         if value.number is None:
             return self._tensors[value]
         assert not isinstance(value.number, SymbolicSize)
         with paused():
             return _C_ops.full((), value.number, value.dtype)
+
+
+class StageConstants:
+    """What one backend sees of them. Called with a value, it gives the handle."""
+
+    def __init__(self, constants: Constants, backend: Backend) -> None:
+        self._constants, self._backend = constants, backend
+        self.tensor = constants.tensor
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._constants
+
+    def __call__(self, value: Value) -> ITensorHandle:
+        return self._constants.handle(value, self._backend)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from proa import _C_ops
 from proa._C import Tensor, get_default_dtype
@@ -11,6 +12,9 @@ from proa._exchange import from_numpy, to_numpy
 from proa.autograd._recorder import paused
 from proa.ir import Shape, SymbolicSize
 from proa.rules.dtypes import DType
+
+if TYPE_CHECKING:
+    from proa.runtime._handles import ITensorHandle
 
 
 def as_tensor(name: str, data: object, dtype: DType | None) -> Tensor:
@@ -39,10 +43,14 @@ def _converted(numbers: Tensor, dtype: DType | None) -> Tensor:
 
 
 def check_type(
-    name: str, tensor: Tensor, shape: Shape, dtype: DType, symbols: dict[str, tuple[int, str]]
+    name: str,
+    tensor: Tensor | ITensorHandle,
+    shape: Shape,
+    dtype: DType,
+    symbols: dict[str, tuple[int, str]],
 ) -> None:
     """`symbols` gathers the size of each symbol, and the name of the feed that first gave it."""
-    if tensor._symbol is not None:
+    if isinstance(tensor, Tensor) and tensor._symbol is not None:
         raise RuntimeError(f"{name} is symbolic: it is part of a program and has no values")
     actual: Sequence[int] = tuple(tensor.shape)
     if tensor.dtype is not dtype:

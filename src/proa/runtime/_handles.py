@@ -124,3 +124,9 @@ class ConstTensorHandle(HostTensorHandle):
 
     def upload(self, data: object) -> None:
         raise TypeError("upload: a ConstTensorHandle is read-only")
+
+
+def overwrite(target: Tensor, source: Tensor) -> None:
+    """Copies as a program's write-back does: outside autograd, and with a new version."""
+    old, new = (HostTensorHandle(target.shape, target.dtype) for _ in range(2))
+    lower([], inputs=[old, new], write_backs={0: new}).plan.run([target, source])

@@ -31,7 +31,6 @@ class HostStage:
         constants: Constants,
         threads: int,
     ) -> None:
-        self.inputs, self.outputs = inputs, outputs
         self.workloads: list[IWorkload] = []
         self._constants = constants
         self._steps: list[Step] = []

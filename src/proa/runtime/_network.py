@@ -8,7 +8,7 @@ import os
 import pkgutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from proa import _C
 from proa._C import Tensor
@@ -17,10 +17,11 @@ from proa.ir import RUNTIME_OPS, OpDesc, Program, Shape, Value, is_concrete, sym
 from proa.rules.dtypes import DType
 from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
+from proa.runtime._devices import DeviceBackend, DeviceTensorHandle, Stored
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
-from proa.runtime._plan import Plan
+from proa.runtime._plan import ANYWHERE, Plan
 from proa.runtime._planner import Planner, prepared
-from proa.runtime._routine import Routine
+from proa.runtime._routine import Policy, Routine
 from proa.runtime._workloads import IWorkload
 from proa.transforms import expand_gradients, optimize, simplify
 
@@ -55,11 +56,15 @@ class Declared(NamedTuple):
     is_required: bool = True
 
 
-def load_as_written(program: Program, backends: Sequence[str | Backend]) -> Network:
-    """For what stands in for eager code, and so should round as that does."""
-    return Network(
-        program.runnable(), resolve_backends(backends), lambda x: simplify(expand_gradients(x))
-    )
+def load_as_written(
+    program: Program, backends: Sequence[str | Backend], home: DeviceBackend | None = None
+) -> Network:
+    """For what stands in for eager code, and so should round as that does.
+
+    With a `home`, which is among the backends, the network is run by `_execute_on_device`.
+    """
+    resolved = resolve_backends(backends)
+    return Network(program.runnable(), resolved, lambda x: simplify(expand_gradients(x)), home)
 
 
 def load_owned(program: Program, backends: Sequence[Backend]) -> Network:
@@ -75,8 +80,13 @@ class Network:
     """
 
     def __init__(
-        self, program: Program, backends: Sequence[Backend], first_pass: _Pass = optimize
+        self,
+        program: Program,
+        backends: Sequence[Backend],
+        first_pass: _Pass = optimize,
+        home: DeviceBackend | None = None,
     ) -> None:
+        self._backends, self._home = backends, home
         self.input_names = _names(program.inputs, "input")
         self.output_names = _names(program.outputs, "output")
         self._defaults = {
@@ -86,13 +96,13 @@ class Network:
         }
         self._assigner = Assigner(backends)
         self._routine: Routine | None = None
-        self._run: Callable[[Sequence[Tensor]], list[Tensor] | None]
+        self._run: Callable[[Sequence[Any]], list[Any] | None]
         if any(op.type in RUNTIME_OPS for op in program.walk()):
             self._load_in_stages(program, first_pass)
             return
         self.program = prepared(program, self._assigner, first_pass)
         as_written = program if _has_symbols(program) else None
-        self._planners = [Planner(self.program, as_written, self._assigner, _MAX_PLANS)]
+        self._planners = [Planner(self.program, as_written, self._assigner, _MAX_PLANS, home)]
         self._run = self._planners[0].run
 
     def _load_in_stages(self, program: Program, first_pass: _Pass) -> None:
@@ -104,16 +114,17 @@ class Network:
                 prepared(program, assigner, first_pass) if is_fixed else expand_gradients(program)
             )
 
-        def make_planner(stage: Program) -> Planner:
+        def make_planner(stage: Program, is_last: bool) -> Planner:
             ready = stage if is_fixed else prepared(stage, assigner, first_pass)
-            return Planner(
-                ready, stage if _has_symbols(stage) else None, assigner, _MAX_STAGE_PLANS
-            )
+            as_written = stage if _has_symbols(stage) else None
+            home = self._home if is_last else ANYWHERE
+            return Planner(ready, as_written, assigner, _MAX_STAGE_PLANS, home)
 
         def is_step(op: OpDesc) -> bool:
             return op.type in RUNTIME_OPS and not (is_fixed and assigner.taker_of(op))
 
-        self._routine = Routine(self.program, self.program.constants, make_planner, is_step)
+        policy = Policy(make_planner, is_step, assigner.has_device)
+        self._routine = Routine(self.program, self.program.constants, policy)
         self._planners = self._routine.planners
         self._types = [value.type for value in program.inputs]
         self._run = self._run_routine
@@ -136,6 +147,11 @@ class Network:
     def fallbacks(self) -> tuple[Refusal, ...]:
         """Why ops did not go to the backends that were preferred."""
         return tuple(distinct(planner.fallbacks for planner in self._planners))
+
+    @property
+    def devices(self) -> dict[str, str]:
+        """The hardware behind each of the backends, by their names."""
+        return {backend.name: backend.device_name for backend in self._backends}
 
     @property
     def arena_bytes(self) -> int:
@@ -169,7 +185,12 @@ class Network:
         results = self._run(inputs)
         return self._execute_with_other_plan(inputs) if results is None else results
 
-    def _execute_with_other_plan(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _execute_on_device(self, inputs: Sequence[Stored]) -> list[DeviceTensorHandle]:
+        """Gives handles of the network's home. Write-backs go into the handles that it is given."""
+        results = self._run(inputs)
+        return self._execute_with_other_plan(inputs) if results is None else results
+
+    def _execute_with_other_plan(self, inputs: Sequence[Any]) -> list[Any]:
         self._check(inputs)
         if self._routine:
             with paused():
@@ -179,29 +200,34 @@ class Network:
         self._run = planner.run
         return results
 
-    def _run_routine(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+    def _run_routine(self, inputs: Sequence[Any]) -> list[Any] | None:
         """Spares inputs of the very types that are declared the checks which word the errors."""
-        types = [isinstance(x, Tensor) and not x._symbol and (x.shape, x.dtype) for x in inputs]
+        types = [_has_values(x) and (x.shape, x.dtype) for x in inputs]
         if types != self._types or not self._routine or _C.recorder_for(None):
             return None
         return list(self._routine.run(inputs, {}))
 
-    def _check(self, inputs: Sequence[Tensor]) -> None:
+    def _check(self, inputs: Sequence[object]) -> None:
         names = self.input_names
         if len(inputs) != len(names):
             raise ValueError(f"execute: got {len(inputs)} inputs, but the program takes {names}")
         symbols: dict[str, tuple[int, str]] = {}
         for name, value, tensor in zip(names, self.program.inputs, inputs, strict=True):
-            if not isinstance(tensor, Tensor):
+            if not isinstance(tensor, Tensor | DeviceTensorHandle):
                 raise TypeError(
                     f"input {name!r} must be a Tensor, but is a {type(tensor).__name__}"
                 )
             check_type(f"input {name!r}", tensor, value.shape, value.dtype, symbols)
-            if value in self.program.write_backs and _C.overlaps_itself(tensor):
+            is_written = value in self.program.write_backs
+            if is_written and isinstance(tensor, Tensor) and _C.overlaps_itself(tensor):
                 raise ValueError(
                     f"input {name!r} is written to by the program, but several of its elements "
                     "share one place in memory, as after expand"
                 )
+
+
+def _has_values(data: object) -> bool:
+    return not data._symbol if isinstance(data, Tensor) else isinstance(data, DeviceTensorHandle)
 
 
 def _has_symbols(program: Program) -> bool:

@@ -2,82 +2,136 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from proa import _C
 from proa._C import Tensor
 from proa.ir import OpDesc, Program, Value
 from proa.runtime._assignment import Assigner, distinct
-from proa.runtime._backend import Backend, HostBackend
-from proa.runtime._constants import Constants
-from proa.runtime._device_stage import DeviceStage
+from proa.runtime._backend import Backend
+from proa.runtime._constants import Constants, StageConstants
+from proa.runtime._copying_stage import CopyingStage
+from proa.runtime._devices import STORED, DeviceBackend, IStage, Mirrored, Stored, moved, on_host
+from proa.runtime._handles import overwrite
 from proa.runtime._host_stage import HostStage
+from proa.runtime._placement import Run, Scheduled, runs_of
 
-_Scheduled = list[tuple[OpDesc, Backend]]
+# Where a plan leaves its results: on a device, on the host, or where its last ops ran.
+Home: TypeAlias = DeviceBackend | Literal["anywhere"] | None
+ANYWHERE: Final = "anywhere"
+
+
+class _Stage(NamedTuple):
+    runner: HostStage | CopyingStage | IStage
+    device: DeviceBackend | None  # None where it takes and gives host tensors
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
 
 
 class Plan:
     """`run` answers None to inputs of other types, and once the number of threads has changed."""
 
-    run: Callable[[Sequence[Tensor]], list[Tensor] | None]
+    run: Callable[[Sequence[Any]], list[Any] | None]
 
-    def __init__(self, program: Program, assigner: Assigner, shared: Constants) -> None:
+    def __init__(self, program: Program, assigner: Assigner, shared: Constants, home: Home) -> None:
         self._program = program
+        self._types = [value.type for value in program.inputs]
         self._threads = _C.get_num_threads()
         assignment, refusals = assigner.assign(program)
         scheduled = _schedule(program, assignment, assigner.backends)
         # A group may have taken in an op that its backend refuses by itself.
         self.fallbacks = distinct(refusals[op] for op, _ in scheduled if op in refusals)
-        self._stages = self._make_stages(scheduled, Constants(program.constants, shared))
-        self.workloads = tuple(w for stage in self._stages for w in stage.workloads)
-        self.arena_bytes = max(stage.arena_bytes for stage in self._stages)
-        self.scratch_bytes = max(stage.scratch_bytes for stage in self._stages)
+        self._constants = Constants(program.constants, shared)
+        runs = _ending_at(home, scheduled)
+        is_native = len(runs) == 1 and not assigner.has_device
+        self._stages = self._make_stages(runs, self._threads if is_native else 0)
+        runners = [stage.runner for stage in self._stages]
+        hosted = [runner for runner in runners if isinstance(runner, HostStage)]
+        self.workloads = tuple(workload for runner in runners for workload in runner.workloads)
+        self.arena_bytes = max((runner.arena_bytes for runner in hosted), default=0)
+        self.scratch_bytes = max((runner.scratch_bytes for runner in hosted), default=0)
         # The memory of each input and output, by which to draw the flow between workloads.
-        self.ends = cast(HostStage, self._stages[-1]).ends
-        self.run = self._stages[0].run if len(self._stages) == 1 else self._run_stages
+        self.ends = hosted[0].ends if hosted and len(runs) == 1 else ([], [])
+        self.run = hosted[0].run if is_native else self._run_stages
 
-    def _make_stages(
-        self, scheduled: _Scheduled, constants: Constants
-    ) -> list[HostStage | DeviceStage]:
-        """The last stage is on the host. It takes every input, and has the program's effects."""
+    def _make_stages(self, runs: list[Run], threads: int) -> list[_Stage]:
+        """The last stage has the program's effects. If it is the only one, it takes every input."""
         program = self._program
-        runs = [(device, list(ops)) for device, ops in groupby(scheduled, key=_device)]
-        last = runs.pop()[1] if runs and runs[-1][0] is None else []
-        inputs = list(program.inputs)
-        if runs:
-            fed = set(inputs)
-            inputs += [v for v in _reads(last, program.results, constants) if v not in fed]
-        positions = {value: position for position, value in enumerate(program.inputs)}
-        write_backs = {positions[target]: value for target, value in program.write_backs.items()}
-        threads = 0 if runs else self._threads
-        stages: list[HostStage | DeviceStage] = [
-            HostStage(last, inputs, program.outputs, write_backs, constants, threads)
-        ]
+        *earlier, last = runs
+        inputs: Sequence[Value] = program.inputs
+        if earlier:
+            inputs = self._reads(last.ops, [*program.write_backs, *program.results])
+        positions = {value: position for position, value in enumerate(inputs)}
+        self._updates = {positions[target]: value for target, value in program.write_backs.items()}
+        stages = [self._make_stage(last, inputs, program.outputs, self._updates, threads)]
         needed = set(inputs)
-        for device, ops in reversed(runs):
-            outputs = [value for op, _ in ops for value in op.outputs if value in needed]
-            inputs = _reads(ops, (), constants)
-            needed.update(inputs)
-            stages.append(
-                DeviceStage([op for op, _ in ops], device, inputs, outputs, constants)
-                if device
-                else HostStage(ops, inputs, outputs, {}, constants, threads)
-            )
+        for run in reversed(earlier):
+            outputs = [value for op, _ in run.ops for value in op.outputs if value in needed]
+            stages.append(self._make_stage(run, self._reads(run.ops, ()), outputs, {}, threads))
+            needed.update(stages[-1].inputs)
         return stages[::-1]
 
-    def _run_stages(self, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-        types = [(t.shape, t.dtype) if isinstance(t, Tensor) else None for t in inputs]
-        if types != [v.type for v in self._program.inputs] or _C.get_num_threads() != self._threads:
+    def _make_stage(
+        self,
+        run: Run,
+        inputs: Sequence[Value],
+        outputs: Sequence[Value],
+        updates: Mapping[int, Value],
+        threads: int,
+    ) -> _Stage:
+        memory, ops = run.memory, [op for op, _ in run.ops]
+        if memory is None:
+            hosted = HostStage(run.ops, inputs, outputs, updates, self._constants, threads)
+            return _Stage(hosted, None, inputs, outputs)
+        if isinstance(memory, DeviceBackend):
+            constant = StageConstants(self._constants, memory)
+            runner = memory.create_stage(ops, inputs, outputs, updates, constant)
+            return _Stage(runner, memory, inputs, outputs)
+        copying = CopyingStage(ops, memory, inputs, outputs, self._constants)
+        return _Stage(copying, None, inputs, outputs)
+
+    def _reads(self, ops: Scheduled, results: Sequence[Value]) -> list[Value]:
+        """What `ops` and `results` need from earlier stages, or from the caller."""
+        own = {value for op, _ in ops for value in op.outputs}
+        read = dict.fromkeys([*(value for op, _ in ops for value in op.operands), *results])
+        return [value for value in read if value not in own and value not in self._constants]
+
+    def _run_stages(self, inputs: Sequence[Stored]) -> list[Any] | None:
+        types = [isinstance(x, STORED) and (x.shape, x.dtype) for x in inputs]
+        if types != self._types or _C.get_num_threads() != self._threads:
             return None
-        tensors = dict(zip(self._program.inputs, inputs, strict=True))
-        results = None
-        for stage in self._stages:
-            results = stage.run([tensors[value] for value in stage.inputs])
-            if results is None:
+        *earlier, last = self._stages
+        if not earlier:
+            return self._run_last(inputs, [moved(x, last.device) for x in inputs])
+        made = dict(zip(self._program.inputs, inputs, strict=True))
+        copies: dict[tuple[Value, DeviceBackend | None], Stored] = {}
+
+        def gathered(stage: _Stage) -> list[Any]:
+            for value in stage.inputs:
+                if (value, stage.device) not in copies:
+                    copies[value, stage.device] = moved(made[value], stage.device)
+            return [copies[value, stage.device] for value in stage.inputs]
+
+        for stage in earlier:
+            if (results := stage.runner.run(gathered(stage))) is None:
                 return None
-            tensors.update(zip(stage.outputs, results, strict=True))
+            made.update(zip(stage.outputs, results, strict=True))
+        return self._run_last([made[value] for value in last.inputs], gathered(last))
+
+    def _run_last(self, originals: Sequence[Stored], inputs: list[Any]) -> list[Any] | None:
+        """`inputs` are the `originals` in the stage's memory. An update of a copy is sent back."""
+        runner, device = self._stages[-1][:2]
+        if device and self._updates and len(set(map(id, inputs))) < len(inputs):
+            updated = {id(inputs[position]) for position in self._updates}
+            inputs = [
+                device.to_device(x.download()) if id(x) in updated and i not in self._updates else x
+                for i, x in enumerate(inputs)
+            ]
+        results = runner.run(inputs)
+        for position in self._updates if results is not None else ():
+            if (original := originals[position]) is not inputs[position]:
+                _assign(original, on_host(inputs[position]))
         return results
 
     def __str__(self) -> str:
@@ -87,9 +141,25 @@ class Plan:
         return "\n".join(lines)
 
 
+def _assign(target: Stored, source: Tensor) -> None:
+    assert not isinstance(target, Mirrored)
+    if isinstance(target, Tensor):
+        overwrite(target, source)
+    else:
+        target.upload(source)
+
+
+def _ending_at(home: Home, scheduled: Scheduled) -> list[Run]:
+    runs = runs_of(scheduled, None if home == ANYWHERE else home)
+    last = runs[-1].memory if runs else None
+    if home == ANYWHERE:
+        home = last if isinstance(last, DeviceBackend) else None
+    return runs if runs and last is home else [*runs, Run(home, [])]
+
+
 def _schedule(
     program: Program, assignment: dict[OpDesc, str], backends: Sequence[Backend]
-) -> _Scheduled:
+) -> Scheduled:
     """Lets each backend claim ops, and then each group its own, the preferred one first."""
     turns = [(b, b.claim) for b in backends] + [(b, b.group) for b in backends]
     for backend, regroup in turns:
@@ -100,14 +170,3 @@ def _schedule(
         )
     by_name = {backend.name: backend for backend in backends}
     return [(op, by_name[assignment[op]]) for op in program.ops]
-
-
-def _device(scheduled: tuple[OpDesc, Backend]) -> Backend | None:
-    return None if isinstance(scheduled[1], HostBackend) else scheduled[1]
-
-
-def _reads(ops: _Scheduled, results: Sequence[Value], constants: Constants) -> list[Value]:
-    """What `ops` and `results` need from earlier stages, or from the caller."""
-    own = {value for op, _ in ops for value in op.outputs}
-    read = [*(value for op, _ in ops for value in op.operands), *results]
-    return [value for value in dict.fromkeys(read) if value not in own and value not in constants]

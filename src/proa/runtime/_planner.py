@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 from proa import _C, _debug
-from proa._C import Tensor
 from proa._debug import Level
 from proa.autograd._recorder import paused
 from proa.ir import Program, is_concrete
@@ -15,7 +14,7 @@ from proa.ir._collector import collector_paused
 from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._constants import Constants
 from proa.runtime._locks import ForkSafeLock
-from proa.runtime._plan import Plan
+from proa.runtime._plan import Home, Plan
 from proa.transforms import (
     check_sizes,
     decompose,
@@ -42,18 +41,24 @@ class Planner:
     """`run` is that of the latest plan, and answers None to inputs that need another."""
 
     def __init__(
-        self, program: Program, as_written: Program | None, assigner: Assigner, most_plans: int
+        self,
+        program: Program,
+        as_written: Program | None,
+        assigner: Assigner,
+        most_plans: int,
+        home: Home,
     ) -> None:
         """`program` is prepared. If it has symbolic sizes, `as_written` has their checks."""
         self._program = program
         self._checks = as_written and size_checks(as_written)
         self._assigner = assigner
         self._most_plans = most_plans
+        self._home = home
         self._constants = Constants(program.constants)
         self._plans: OrderedDict[tuple[int, _Shapes], Plan] = OrderedDict()
         self._lock = ForkSafeLock()
         self.latest: Plan | None = None
-        self.run: Callable[[Sequence[Tensor]], list[Tensor] | None] = lambda _: None
+        self.run: Callable[[Sequence[Any]], list[Any] | None] = lambda _: None
         if as_written is None:
             self._plan(cast(_Shapes, tuple(value.shape for value in program.inputs)))
         else:
@@ -63,7 +68,7 @@ class Planner:
     def fallbacks(self) -> list[Refusal]:
         return self.latest.fallbacks if self.latest else self._fallbacks
 
-    def execute(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def execute(self, inputs: Sequence[Any]) -> list[Any]:
         """Runs the plan for these inputs, which have the right dtypes, making it if need be."""
         shapes = tuple([tuple(tensor.shape) for tensor in inputs])
         while True:
@@ -91,6 +96,6 @@ class Planner:
             values = [*program.inputs, *(value for op in program.ops for value in op.outputs)]
             if not all(is_concrete(value.shape) for value in values):
                 program = specialize(program, shapes)
-            plan = Plan(program, self._assigner, self._constants)
+            plan = Plan(program, self._assigner, self._constants, self._home)
         _debug.show(Level.PLANS, f"plan for the shapes {shapes}", lambda: plan)
         return plan

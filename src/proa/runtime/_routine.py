@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from proa import _C, ir
 from proa._C import Tensor
 from proa.ir import Block, OpDesc, Program, Value
 from proa.rules.dtypes import bool_
 from proa.runtime import _stacks
+from proa.runtime._devices import STORED, Mirrored, on_host
 from proa.runtime._planner import Planner
 from proa.runtime._staging import Stage, staged
 
@@ -24,28 +25,29 @@ _Reader: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 _Bindings: TypeAlias = list[tuple[str, int, int]]  # a symbol, and the value and dim that have it
 
 
+class Policy(NamedTuple):
+    make_planner: Callable[[Program, bool], Planner]  # is told if the stage ends the program
+    is_step: Callable[[OpDesc], bool]  # tells the ops that no backend takes
+    has_device: bool
+
+
 class Routine:
     """A run keeps its values in a list: the inputs, the constants, then each step's outputs."""
 
-    def __init__(
-        self,
-        block: Block,
-        constants: Mapping[Value, Tensor],
-        make_planner: Callable[[Program], Planner],
-        is_step: Callable[[OpDesc], bool],
-    ) -> None:
-        """`is_step` tells the ops that no backend takes. `constants` may hold inputs too."""
+    def __init__(self, block: Block, constants: Mapping[Value, Tensor], policy: Policy) -> None:
+        """`constants` may hold inputs too."""
         self.planners: list[Planner] = []
-        self._tensors, self._make_planner, self._is_step = constants, make_planner, is_step
+        self._tensors, self._policy = constants, policy
         self._bindings = _bindings(block.inputs)
         own = [value for value in constants if value not in block.inputs]
         self._constants = [constants[value] for value in own]
         places = {value: place for place, value in enumerate([*block.inputs, *own])}
         count = len(places)
-        parts, outputs = staged(block, constants, is_step)
+        parts, outputs = staged(block, constants, policy.is_step)
         self._steps: list[tuple[_Step, _Reader]] = []
         for part in parts:
-            step = self._stage(part) if isinstance(part, Stage) else self._op(part)
+            is_last = part is parts[-1] and isinstance(block, Program)
+            step = self._stage(part, is_last) if isinstance(part, Stage) else self._op(part)
             self._steps.append((step, _reader([places[value] for value in part.operands])))
             places.update((value, count + i) for i, value in enumerate(part.outputs))
             count += len(part.outputs)
@@ -59,8 +61,8 @@ class Routine:
             values += step(read(values), sizes)
         return self._outputs(values)
 
-    def _stage(self, stage: Stage) -> _Step:
-        planner, symbols = self._make_planner(stage.program), stage.symbols
+    def _stage(self, stage: Stage, is_last: bool) -> _Step:
+        planner, symbols = self._policy.make_planner(stage.program, is_last), stage.symbols
         self.planners.append(planner)
 
         def run_stage(inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
@@ -86,9 +88,10 @@ class Routine:
         match op.type:
             case "cond":
                 taken, other = (self._inner(op, block, 0).run for block in op.blocks)
-                return lambda inputs, sizes: (taken if inputs[0] else other)(inputs[1:], sizes)
+                return lambda xs, sizes: (taken if on_host(xs[0]) else other)(xs[1:], sizes)
             case "while":
-                return _loop(self._inner(op, op.blocks[0], len(op.outputs)), len(op.outputs))
+                count = len(op.outputs)
+                return _loop(self._inner(op, op.blocks[0], count), count, self._policy.has_device)
             case "push":
                 return lambda inputs, _: [_stacks.push(*inputs)]
             case "pop":
@@ -96,12 +99,12 @@ class Routine:
                 return lambda inputs, sizes: _stacks.pop(inputs[0], entry, sizes)
             case "stack_sum":
                 return lambda inputs, _: [_stacks.total(inputs)]
-        return lambda inputs, _: [_with_size(inputs[0].item(), op)]
+        return lambda inputs, _: [_with_size(on_host(inputs[0]).item(), op)]
 
     def _inner(self, op: OpDesc, block: Block, carried: int) -> Routine:
         pairs = list(zip(block.inputs, op.operands[1:], strict=True))[carried:]
         constants = {own: self._tensors[outer] for own, outer in pairs if outer in self._tensors}
-        routine = Routine(block, constants, self._make_planner, self._is_step)
+        routine = Routine(block, constants, self._policy)
         self.planners += routine.planners
         return routine
 
@@ -112,13 +115,16 @@ def _reader(places: list[int]) -> _Reader:
     return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-def _loop(body: Routine, count: int) -> _Step:
+def _loop(body: Routine, count: int, has_device: bool) -> _Step:
     run_body = body.run
 
     # Each turn passes through the interpreter, which is where Ctrl-C gets its chance.
     def run_loop(inputs: Sequence[Any], sizes: Sizes) -> Sequence[Any]:
         goes_on, *arguments = inputs
-        while goes_on:
+        if has_device:
+            fixed = arguments[count:]
+            arguments[count:] = [Mirrored(x) if isinstance(x, STORED) else x for x in fixed]
+        while on_host(goes_on):
             goes_on, *arguments[:count] = run_body(arguments, sizes)
         return arguments[:count]
 

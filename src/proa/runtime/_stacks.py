@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from proa import _C_ops, ir
-from proa._C import Tensor
+from proa.runtime._devices import on_host
 
 Stack: TypeAlias = "tuple[Stack, Any] | None"
 
@@ -29,9 +29,11 @@ def total(stacks: Sequence[Stack]) -> Stack:
 
 
 def _added(left: Stack, right: Stack) -> Stack:
-    sums = []
+    sums: list[Any] = []
     while left is not None and right is not None:
         (left, a), (right, b) = left, right
-        is_tensor = isinstance(a, Tensor)
-        sums.append(_C_ops.add(_C_ops.detach(a), _C_ops.detach(b)) if is_tensor else _added(a, b))
+        if a is None or isinstance(a, tuple):
+            sums.append(_added(a, b))
+        else:
+            sums.append(_C_ops.add(_C_ops.detach(on_host(a)), _C_ops.detach(on_host(b))))
     return functools.reduce(push, reversed(sums), left or right)

@@ -10,14 +10,12 @@ import proa
 from proa.compat._shims._lists import FOR_EACH
 from proa.compat._shims._older import qr, svd
 from proa.compat._shims.amp import GradScaler, autocast, is_autocast_enabled
-from proa.compat._shims.cuda import OutOfMemoryError
 from proa.compat._shims.version import __version__
 from proa.compat._tensors import memory_format, taking_memory_format
 from proa.nn.functional import cosine_similarity, pairwise_distance, relu_
 
 __all__ = [
     "GradScaler",
-    "OutOfMemoryError",
     "_assert",
     "autocast",
     "channels_last",

@@ -1,5 +1,6 @@
 """There is no CUDA device."""
 
+from proa._errors import OutOfMemoryError
 from proa.compat._shims._no_device import (
     current_device,
     device_count,
@@ -30,10 +31,6 @@ __all__ = [
 is_initialized = is_available
 manual_seed_all = manual_seed
 max_memory_allocated = memory_allocated
-
-
-class OutOfMemoryError(RuntimeError):
-    """A device's memory is full. The host's raises `MemoryError`."""
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:

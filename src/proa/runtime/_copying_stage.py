@@ -1,4 +1,4 @@
-"""Consecutive ops of a backend with memory of its own, between uploads and downloads."""
+"""Consecutive ops of a plain `Backend`, between uploads and downloads."""
 
 from __future__ import annotations
 
@@ -16,9 +16,7 @@ from proa.runtime._queue_descriptors import queue_descriptor
 from proa.runtime._workloads import IWorkload
 
 
-class DeviceStage:
-    arena_bytes = scratch_bytes = 0
-
+class CopyingStage:
     def __init__(
         self,
         ops: Sequence[OpDesc],
@@ -27,7 +25,6 @@ class DeviceStage:
         outputs: Sequence[Value],
         constants: Constants,
     ) -> None:
-        self.inputs, self.outputs = inputs, outputs
         self.workloads: list[IWorkload] = []
         handles: dict[Value, ITensorHandle] = {}
 
