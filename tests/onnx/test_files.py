@@ -220,7 +220,7 @@ def test_a_missing_extra_is_explained():
         "import sys; sys.modules['onnx'] = None; import proa; proa.runtime.load('m.onnx', ['cpu'])"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'proa[onnx]'" in result.stderr
+    assert "pip install onnx onnx-ir" in result.stderr
 
 
 @pytest.mark.slow

@@ -46,6 +46,7 @@ def run(options: argparse.Namespace) -> int:
     header = ["", "backend", "ops", "gives", "reads", "source"]
     _section(f"workloads{f', for {fed}' if fed else ''}", [header, *rows])
     reasons = dict.fromkeys((r.op_type, f"not on {r.backend}", r.reason) for r in network.fallbacks)
+    _section("devices", [list(pair) for pair in network.devices.items()])
     _section("fallbacks", [list(reason) for reason in reasons])
     print(f"memory for intermediate values: {network.arena_bytes + network.scratch_bytes:,} bytes")
     if options.graph:

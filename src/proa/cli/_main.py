@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import proa
-from proa.cli._arguments import count, new_file
+from proa.cli._arguments import count, new_file, sentence
 from proa.cli._model_commands import add_model_commands
 
 
@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     demo = commands.add_parser(
         "demo",
         help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}, and compare it with the exact solution.",
+        description=sentence(f"{summary}, and compare it with the exact solution"),
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     demo.add_argument("--seed", type=count, default=0, help="of the weights and the points")
@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     execute = commands.add_parser(
         "exec",
         help=summary,
-        description=f"{summary[0].upper()}{summary[1:]}: `import torch` gives Proa.",
+        description=sentence(f"{summary}: `import torch` gives Proa"),
         usage="%(prog)s [-h] [--lazy] SCRIPT [ARGUMENT ...]",
     )
     execute.add_argument(
@@ -60,6 +60,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     execute.set_defaults(run=_exec)
     add_model_commands(commands)
+
+    summary = "list the usable devices, and how to install the others"
+    devices = commands.add_parser("devices", help=summary, description=sentence(summary))
+    devices.set_defaults(run=_devices)
     return parser
 
 
@@ -67,6 +71,12 @@ def _demo(arguments: argparse.Namespace) -> int:
     from proa.cli._demo import run
 
     return run(arguments.seed, arguments.adam_steps, arguments.lbfgs_steps, arguments.plot)
+
+
+def _devices(_: argparse.Namespace) -> int:
+    from proa.cli._devices import run
+
+    return run()
 
 
 def _exec(arguments: argparse.Namespace) -> int:

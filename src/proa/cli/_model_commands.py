@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from proa._text import printable
-from proa.cli._arguments import count, new_file
+from proa.cli._arguments import count, new_file, sentence
 
 _BAD_INPUT = (
     OSError,
@@ -52,9 +52,8 @@ def add_model_commands(commands: Any) -> None:
 
 
 def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
-    description = f"{summary[0].upper()}{summary[1:]}."
     parser: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=description
+        name, help=summary, description=sentence(summary)
     )
     add, repeated = parser.add_argument, partial(parser.add_argument, action="append", default=[])
     add("model", type=Path, metavar="MODEL")

@@ -20,6 +20,7 @@ import proa
 from proa import _text, profiler, runtime
 from proa._C import Tensor
 from proa.cli._inputs import parse_shapes, read_feed
+from proa.runtime._backend import HostBackend
 from proa.runtime._network import resolve_backends
 from proa.serialization._files import writing
 
@@ -43,6 +44,7 @@ def run(options: argparse.Namespace) -> int:
     outputs = _outputs(network, feed)
     first = perf_counter() - began
     print(_text.table([_summary(name, array) for name, array in outputs.items()]))
+    _report_devices(network)
     print(f"loaded in {loading * 1000:.0f} ms, first run in {first * 1000:.1f} ms")
     if options.output:
         _write(outputs, options.output)
@@ -60,6 +62,17 @@ def run(options: argparse.Namespace) -> int:
         other = _outputs(runtime.load(options.model, options.compare), feed)
         return _compare(outputs, other, ",".join(options.compare), options.tolerance)
     return 0
+
+
+def _report_devices(network: runtime.Network) -> None:
+    """The host's backends go without saying, and so does what they hand to each other."""
+    for name, device in network.devices.items():
+        if not isinstance(runtime.get_backend(name), HostBackend):
+            refused = [refusal.op_type for refusal in network.fallbacks if refusal.backend == name]
+            note = (
+                f", but for {_text.tallied(refused)} (`proa inspect` says why)" if refused else ""
+            )
+            print(_text.printable(f"{name} runs on {device}{note}"))
 
 
 def _outputs(network: runtime.Network, feed: Mapping[str, object]) -> Arrays:
