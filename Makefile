@@ -11,7 +11,7 @@ BUILD_TOOLS := cmake ninja PyYAML scikit-build-core scipy-openblas32
 INSTALL = $(BIN)/python -m pip install --quiet --no-build-isolation -Cwheel.cmake=false --editable
 CPP_FILES = $(shell find csrc -name '*.cc' -o -name '*.h')
 
-.PHONY: build demo test test-full lint format bench docs clean
+.PHONY: build demo test test-full lint format bench chart docs clean
 
 build: $(VENV)/.has-base
 	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
@@ -44,6 +44,9 @@ format: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench build
 	$(BIN)/python -m benchmarks $(ARGS)
+
+chart: $(VENV)/.has-plot
+	$(BIN)/python -m benchmarks.chart docs/benchmarks.svg
 
 docs: build
 	cp build/ops.md docs/ops.md

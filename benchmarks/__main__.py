@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
-from benchmarks import machine
+from benchmarks import chart, machine
 from benchmarks.race import race
 from benchmarks.report import Table, Target, duration, speedups_table, targets_table, times_table
 from benchmarks.results import Results
@@ -28,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for suite in options.suites:
         if results := _run(suite, _chosen_systems(suite, options), options):
             _report(suite, results, options)
+            if not (options.rows or options.systems or options.self_check):
+                chart.record(suite, results)
             failures += [f"{name} on {row}" for row in results for name in results[row].failures]
     if failures:
         print(f"FAILED: {', '.join(failures)}")

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import proa
+from benchmarks import chart
 from benchmarks.__main__ import main
 from benchmarks.machine import SGEMM
 from benchmarks.models.pinn import PROBLEMS, Problem
@@ -15,7 +16,7 @@ from benchmarks.models.pinn_autograd import Model
 from benchmarks.programs import program_facts
 from benchmarks.race import Runner, race
 from benchmarks.report import Table, Target, duration
-from benchmarks.results import MismatchError, Result, check
+from benchmarks.results import MismatchError, Result, Results, check
 from benchmarks.suite import System
 from benchmarks.suites import SUITES, inference
 from benchmarks.worker import Worker, WorkerError
@@ -145,3 +146,12 @@ def test_wrong_arguments_are_refused(arguments, message, capsys):
     with pytest.raises(SystemExit):
         main(arguments.split())
     assert message in capsys.readouterr().err
+
+
+def test_the_chart_shows_losses_and_names_the_fastest_peer(tmp_path):
+    turns = {"proa": [1.0], "proa-eager": [4.0], "pytorch": [8.0], "jax": [2.0]}
+    chart.record(SUITES["training"], Results(mlp=Result(turns)), tmp_path)
+    (panel,) = chart.recorded(list(SUITES), tmp_path)
+    assert panel.bars == [("mlp", 2, "jax"), ("mlp, eager", 0.5, "jax")]
+    chart.draw([panel], tmp_path / "chart.svg")
+    assert "0.50  jax" in (tmp_path / "chart.svg").read_text()
