@@ -90,8 +90,17 @@ def timed(what: object, backend: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if (spans := _python_spans) is not None:
-            spans.append(_Span(what, backend, threading.get_ident(), begin, _C.trace_time()))
+        add_span(what, backend, begin, _C.trace_time())
+
+
+def is_profiling() -> bool:
+    return _python_spans is not None
+
+
+def add_span(what: object, backend: str, begin: int, end: int) -> None:
+    """Times are in nanoseconds, on the clock of `trace_time`."""
+    if (spans := _python_spans) is not None:
+        spans.append(_Span(what, backend, threading.get_ident(), begin, end))
 
 
 def _native_spans(rows: list[tuple[Any, int, int, int, int]]) -> list[_Span]:

@@ -1,0 +1,219 @@
+"""All that the backend asks of jax and jaxlib. None of it changes the process's JAX settings."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from proa import _C
+from proa._C import Tensor
+from proa._errors import OutOfMemoryError
+from proa._extras import install_command
+from proa.autograd._recorder import paused
+from proa.backends.xla._text import Sizes, Type
+from proa.rules import dtypes
+from proa.rules.dtypes import DType
+from proa.runtime._backend import UnavailableError
+
+try:
+    import jax
+    from jax.extend import backend as _platforms
+    from jaxlib import _jax, xla_client
+except ImportError as error:
+    raise UnavailableError(f"jax cannot be imported ({error})", install_command("xla")) from None
+
+__all__ = ["Buffer", "Device", "Executable", "devices", "jax", "lowered"]
+
+Buffer: TypeAlias = Any  # a jax.Array on one device
+
+# Each of these would let XLA skip a rounding, or lose a NaN.
+_OPTIONS: dict[str, Any] = {
+    "xla_allow_excess_precision": False,
+    "xla_cpu_enable_fast_math": False,
+    "xla_cpu_enable_fast_min_max": False,
+    "xla_gpu_enable_fast_min_max": False,
+}
+_COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
+
+_is_orphaned = False  # in a child that was forked after jaxlib had started its threads
+
+
+def _note_fork() -> None:
+    global _is_orphaned
+    from jax._src import xla_bridge
+
+    _is_orphaned = bool(xla_bridge._backends)
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_process() -> None:
+    if _is_orphaned:
+        raise RuntimeError(
+            "xla: this process was forked from one that had started jaxlib, whose threads do not "
+            'survive a fork; start it with multiprocessing\'s "spawn" method'
+        )
+
+
+def devices() -> list[Any]:
+    """Those of jax's default platform."""
+    check_process()
+    try:
+        return list(_platforms.get_backend().local_devices())
+    except RuntimeError as error:
+        raise UnavailableError(f"jaxlib has no device ({error})") from None
+
+
+def failure(action: str, error: Exception) -> Exception:
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return OutOfMemoryError(f"xla: the device has too little memory to {action}: {error}")
+    return RuntimeError(f"xla: failed to {action}: {error}")
+
+
+class Device:
+    def __init__(self, index: int) -> None:
+        self.native = devices()[index]
+        self.platform: str = self.native.platform
+        self.sharding = jax.sharding.SingleDeviceSharding(self.native)
+        self.compile = functools.lru_cache(64)(functools.partial(Executable, self))
+        self.result_handler = functools.lru_cache(4096)(self._result_handler)
+        self._pending: list[Buffer] = []  # a result of each launch that may not have ended
+        self._lock = threading.Lock()
+
+    def upload(self, tensor: Tensor) -> Buffer:
+        """A copy. Left to itself, jaxlib's CPU device would go on reading the tensor's memory."""
+        check_process()
+        elements, type_ = _elements(tensor), _abstract(tuple(tensor.shape), tensor.dtype)
+        try:
+            return xla_client.batched_device_put(
+                type_, self.sharding, [elements], [self.native], True, True, _COPIED, True
+            )
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            raise failure(f"hold a tensor of shape {elements.shape}", error) from None
+
+    def download(self, buffer: Buffer, dtype: DType) -> Tensor:
+        check_process()
+        with paused():
+            tensor = _C.empty(buffer.shape, dtype)
+        _elements(tensor)[...] = self.read(buffer)
+        return tensor
+
+    def read(self, buffer: Buffer) -> Any:
+        """Waits for the elements. The array may share them, so it must be dropped at once."""
+        try:
+            return np.asarray(buffer.block_until_ready())
+        except jax.errors.JaxRuntimeError as error:
+            raise failure("run a program", error) from None
+
+    def note_launch(self, result: Buffer) -> None:
+        # A result that was given away is awaited through the launch that took it.
+        with self._lock:
+            self._pending = [x for x in self._pending if _unless_deleted(_is_busy, x)]
+            self._pending.append(result)
+
+    def synchronize(self) -> None:
+        check_process()
+        for result in list(self._pending):
+            _unless_deleted(jax.block_until_ready, result)
+
+    def has_room(self, nbytes: int) -> bool:
+        if (stats := self.native.memory_stats()) and "bytes_limit" in stats:
+            return bool(nbytes <= stats["bytes_limit"] - stats["bytes_in_use"])
+        try:
+            np.empty(nbytes if self.platform == "cpu" else 0, np.uint8)
+        except MemoryError:
+            return False
+        return True
+
+    def _result_handler(self, type_: Type) -> Any:
+        return _jax.array_result_handler(_abstract(*type_), self.sharding, True, True)
+
+
+class Executable:
+    def __init__(self, device: Device, text: str) -> None:
+        check_process()
+        client = device.native.client
+        options = _platforms.get_compile_options(
+            1, 1, [device.native.id], env_options_overrides=_OPTIONS, backend=client
+        )
+        try:
+            self.loaded = client.compile_and_load(
+                text, xla_client.DeviceList((device.native,)), options
+            )
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            raise failure("compile a program", error) from None
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that a run takes beside its inputs."""
+        stats = self.loaded.get_compiled_memory_stats()
+        return int(
+            stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+        )
+
+    def launch(self, buffers: Sequence[Buffer], handlers: Sequence[Any]) -> list[Buffer]:
+        check_process()
+        try:
+            return list(self.loaded.execute_sharded(buffers).consume_with_handlers(handlers))
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            raise failure("run a program", error) from None
+
+
+def lowered(
+    function: Callable[..., Any], types: Sequence[Type], platform: str
+) -> tuple[str, list[Type]]:
+    """The StableHLO of a JAX function, and the types of its results."""
+    with (
+        jax.enable_x64(True),
+        jax.default_matmul_precision("highest"),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.disable_jit(False),
+    ):
+        arguments = [jax.ShapeDtypeStruct(shape, dtype.name) for shape, dtype in types]
+        traced = jax.jit(function, keep_unused=True).trace(*arguments)
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    results = jax.tree.leaves(traced.out_info)
+    return text, [(tuple(x.shape), dtypes.by_name(x.dtype.name)) for x in results]
+
+
+def _is_busy(buffer: Buffer) -> bool:
+    return not buffer.is_ready()
+
+
+def _unless_deleted(action: Callable[[Buffer], Any], buffer: Buffer) -> Any:
+    try:
+        return action(buffer)
+    except RuntimeError as error:
+        if buffer.is_deleted():
+            return None
+        raise failure("run a program", error) from None
+
+
+@functools.lru_cache(4096)
+def _abstract(shape: Sizes, dtype: DType) -> Any:
+    return jax.core.ShapedArray(shape, np.dtype(dtype.name))
+
+
+class _Memory:
+    """Shows NumPy a tensor's elements as plain bits, since it has no bfloat16 of its own."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, size = tensor, tensor.dtype.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": f"=u{size}",
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * size for stride in tensor._strides]),
+            "data": (tensor.data_ptr(), False),
+        }
+
+
+def _elements(tensor: Tensor) -> Any:
+    return np.asarray(_Memory(tensor)).view(tensor.dtype.name)
