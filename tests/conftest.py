@@ -9,6 +9,8 @@ os.environ["PROA_VERIFY"] = "1"
 # The oracles' idle pools would spin against the other test processes.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Timing several OpenCL kernels for each problem would take long, and vary what is tested.
+os.environ.setdefault("PROA_OPENCL_TUNING_SECONDS", "0")
 
 
 def pytest_addoption(parser):

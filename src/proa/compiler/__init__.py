@@ -3,8 +3,7 @@
 docs/compiler.md walks through the stages.
 """
 
-from proa.compiler._body import limits
-from proa.compiler._from_ops import GraphBuilder, is_fusible
+from proa.compiler._from_ops import GraphBuilder, is_fusible, why_not_generated
 from proa.compiler._loops import Call, TiledCall
 from proa.compiler._partition import claim_for_tiles, partition
 from proa.compiler._pipeline import schedule_block
@@ -20,7 +19,7 @@ __all__ = [
     "View",
     "claim_for_tiles",
     "is_fusible",
-    "limits",
     "partition",
     "schedule_block",
+    "why_not_generated",
 ]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, cast
 
-from proa.compiler._body import CHECKED_INDEX, identity
+from proa.compiler._body import CHECKED_INDEX, identity, limits
 from proa.compiler._nodes import Map, Matmul, Node, Reduce, copy
 from proa.compiler._views import Counter, Sizes, View, allocate, filled, replaced, whole
 from proa.ir import OPS, Block, Builder, OpDesc, Value, emit_composite, ops
@@ -28,6 +28,24 @@ def is_fusible(op: OpDesc) -> bool:
         return False
     by_kind = info.promote is not None or info.strides is not None or info.combine is not None
     return by_kind or op.type in GraphBuilder.MOVEMENTS
+
+
+def why_not_generated(op: OpDesc) -> str | None:
+    """Why a fusible op is left to the library, if it is."""
+    if op.type == "full" and not _holds(op.descriptor.dtype, op.descriptor.fill_value):
+        return f"{op.descriptor.dtype} may not hold {op.descriptor.fill_value}"
+    return None
+
+
+def _holds(dtype: DType, number: object) -> bool:
+    """Whether `number` is surely within the dtype's range. The library refuses one that is not."""
+    if not isinstance(number, int | float) or isinstance(number, bool) or dtype.name == "bool":
+        return True
+    if dtype.is_floating_point:
+        largest = {"float16": 65504.0, "float64": math.inf}.get(dtype.name, 3.38e38)
+        return not math.isfinite(number) or abs(number) <= largest
+    lowest, highest = limits(dtype)
+    return lowest <= number <= highest
 
 
 def is_product(op: OpDesc) -> bool:

@@ -15,7 +15,7 @@ from proa.compiler._stages import DisjointSets, Edge, assign_phases, assign_stag
 from proa.compiler._views import Buffer, Sizes, View, common_shape
 
 # LLVM's time for one loop body grows faster than its length.
-_MAX_GROUP_COST = 1500
+MAX_GROUP_COST = 1500
 # What storing a value and loading it again costs, in additions.
 _RECOMPUTE_BUDGET = 6
 
@@ -48,6 +48,7 @@ def fuse(
     nodes: Sequence[Node],
     results: Collection[Buffer],
     batch_key: Callable[[Node], Hashable] = id,
+    max_cost: int = MAX_GROUP_COST,
 ) -> list[Group | Batch]:
     """Groups, and batches of the other nodes, in an order in which they may run.
 
@@ -69,7 +70,7 @@ def fuse(
             sets.join(position, (stages[position], batch_key(node)))
     parts: list[list[int]] = []
     for members in sets.split(range(len(nodes))):
-        parts += _split(nodes, members)  # type: ignore[arg-type]
+        parts += _split(nodes, members, max_cost)  # type: ignore[arg-type]
     ordered = [[nodes[position] for position in parts[i]] for i in run_order(parts, sources)]
     # Within a phase the opaque nodes come first, while the values that they read are cached.
     phase_of = {node: phase for node, (phase, _) in zip(nodes, stages, strict=True)}
@@ -113,7 +114,7 @@ def _stages(
     return list(zip(phases, assign_stages(edges, shrinks), strict=True))
 
 
-def _split(nodes: Sequence[Node], members: list[int]) -> list[list[int]]:
+def _split(nodes: Sequence[Node], members: list[int], max_cost: int) -> list[list[int]]:
     """Cuts a set of nodes wherever the next one does not fit into the loop of those before it."""
     parts: list[list[int]] = [[]]
     breaks: set[int] = set()
@@ -127,7 +128,7 @@ def _split(nodes: Sequence[Node], members: list[int]) -> list[list[int]]:
             own_cost = 1 + (cost_of(node.function, node.dtype) if isinstance(node, Map) else 1)
             breaks, folds, total = breaks | own_breaks, folds | own_folds, total + own_cost
             fits = len(folds) < 2 and common_shape(node.output.size, breaks) is not None
-            if parts[-1] and (not fits or total > _MAX_GROUP_COST):
+            if parts[-1] and (not fits or total > max_cost):
                 parts.append([])
                 breaks, folds, total = own_breaks, own_folds, own_cost
         parts[-1].append(position)

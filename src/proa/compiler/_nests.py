@@ -29,7 +29,7 @@ _FIXED_EXTENT = 4  # an inner axis up to this long is not worth a loop of unknow
 
 def schedule(group: Group, target: Target, threads: int) -> list[Call]:
     """The calls that compute a group on the pool. Extents are run-time arguments."""
-    builder = _NestBuilder(group, group.shape, fixed=False)
+    builder = NestBuilder(group, group.shape, fixed=False)
     shape, reduced = builder.shape, builder.reduced
     vector_axis, width = builder.choose_vector(target)
     lanes = width if reduced[vector_axis] else 1
@@ -58,12 +58,12 @@ def combine_partials(
 ) -> Call:
     """The call that folds the rows of a matrix into `result`, in order."""
     node = Reduce((partials,), (View(result, partials.shape, (0, 1)),), None, combine)
-    builder = _NestBuilder(_alone(node), partials.shape, fixed=False)
+    builder = NestBuilder(alone(node), partials.shape, fixed=False)
     builder.add_folds(short=False)
     return _split_kept_axis(builder, 1, _fitted(builder.lanes(target), result.size), threads)
 
 
-def _split_kept_axis(builder: _NestBuilder, vector_axis: int, width: int, threads: int) -> Call:
+def _split_kept_axis(builder: NestBuilder, vector_axis: int, width: int, threads: int) -> Call:
     shape, tasks = builder.shape, builder.tasks(threads)
     kept = [d for d in range(len(shape)) if not builder.reduced[d]]
     ample = (d for d in kept if tasks == 1 or shape[d] >= 8 * tasks)
@@ -97,7 +97,7 @@ def schedule_in_tile(group: Group, rows: int, target: Target) -> Call:
     """
     shape = common_shape(group.size, {rows, *group.breaks} - {group.size})
     assert shape is not None
-    builder = _NestBuilder(group, shape, fixed=True)
+    builder = NestBuilder(group, shape, fixed=True)
     builder.add_folds(short=builder.folded <= _SHORT_SUM)
     last = len(shape) - 1
     return builder.finish(last, math.gcd(builder.lanes(target), rows), last)
@@ -105,11 +105,11 @@ def schedule_in_tile(group: Group, rows: int, target: Target) -> Call:
 
 def schedule_transfer(node: Map) -> Call:
     """The call that makes a copy element by element, for any range of its first axis."""
-    builder = _NestBuilder(_alone(node), node.output.shape, fixed=False)
+    builder = NestBuilder(alone(node), node.output.shape, fixed=False)
     return builder.finish(0, 1, 0)
 
 
-def _alone(node: Pointwise) -> Group:
+def alone(node: Pointwise) -> Group:
     return Group(node.output.size, [node], {}, node.breaks)
 
 
@@ -128,7 +128,7 @@ def _fitted(lanes: int, extent: int) -> int:
     return min(lanes, 1 << extent.bit_length() - 1)
 
 
-class _NestBuilder:
+class NestBuilder:
     def __init__(self, group: Group, shape: Sizes, *, fixed: bool) -> None:
         self.shape = shape
         self._group = group

@@ -161,17 +161,16 @@ class _Blame:
 
     def __call__(self, index: int, cause: str) -> str:
         step = self._steps[index]
-        if isinstance(step, Launch) and step.fallible:
-            return _describe_any(step.fallible, cause)
-        if index >= len(self.origins):
-            return cause
-        origin = self.origins[index].data
-        return f"{origin.title}: {cause}{_at([origin.source])}"
+        data = self.origins[index].data if index < len(self.origins) else None
+        return blame(cause, step.fallible if isinstance(step, Launch) else (), data)
 
 
-def _describe_any(ops: Sequence[OpDesc], cause: str) -> str:
-    names = " or ".join(dict.fromkeys(op.type for op in ops))
-    return f"{names}: {cause}{_at([op.source for op in ops])}"
+def blame(cause: str, suspects: Sequence[OpDesc], data: QueueDescriptor | None) -> str:
+    """The message of a fault in one of the `suspects`, or without any, in a workload."""
+    if suspects:
+        names = " or ".join(dict.fromkeys(op.type for op in suspects))
+        return f"{names}: {cause}{_at([op.source for op in suspects])}"
+    return f"{data.title}: {cause}{_at([data.source])}" if data else cause
 
 
 def _at(sources: Sequence[SourceLine | None]) -> str:

@@ -180,6 +180,17 @@ def as_value(handle: ITensorHandle) -> Value:
     return Value(handle.shape, handle.dtype, weak=handle.weak)
 
 
+def as_group(data: QueueDescriptorWithParameters[Any]) -> GroupQueueDescriptor:
+    """One op as a group of its own."""
+    parameters, handles = data.canonical_parameters(), data.operands()
+    inputs = tuple([handle and as_value(handle) for handle in handles])
+    outputs = [Value(handle.shape, handle.dtype) for handle in data.outputs]
+    op = OpDesc(parameters.op_type, inputs, tuple(outputs), parameters, data.source)
+    given = [handle for handle in handles if handle is not None]
+    block = Block(op.operands, [op], outputs)
+    return GroupQueueDescriptor(given, data.outputs, block, source=data.source)
+
+
 def queue_descriptor(
     op: OpDesc, inputs: Sequence[ITensorHandle | None], outputs: Sequence[ITensorHandle]
 ) -> QueueDescriptor:

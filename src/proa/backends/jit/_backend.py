@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import cast
 
 from proa import _C, _debug, compiler
 from proa.compiler import Buffer, Call, TiledCall, View, llvm
-from proa.ir import OPS, Block, OpDesc, Program, Value
-from proa.rules.dtypes import DType
+from proa.ir import OPS, OpDesc, Program
 from proa.runtime import GroupQueueDescriptor, QueueDescriptor, QueueDescriptorWithParameters
 from proa.runtime._backend import HostBackend
 from proa.runtime._handles import HostTensorHandle
-from proa.runtime._queue_descriptors import as_value
+from proa.runtime._queue_descriptors import as_group
 from proa.runtime._steps import TASK_INDEX, Launch, Step
 from proa.runtime._workloads import HostWorkload
 
@@ -60,10 +58,8 @@ class JitBackend(HostBackend):
     name = "jit"
 
     def why_not(self, op: OpDesc) -> str | None:
-        if op.type == "full" and not _holds(op.descriptor.dtype, op.descriptor.fill_value):
-            return f"{op.descriptor.dtype} may not hold {op.descriptor.fill_value}"
         if compiler.is_fusible(op):
-            return None
+            return compiler.why_not_generated(op)
         if op.type in compiler.PRODUCTS:
             return "a product is generated only inside row tiles, and only where they pay"
         if op.type in OPS and not OPS[op.type].is_primitive:
@@ -83,29 +79,9 @@ class JitBackend(HostBackend):
 
     def create_workload(self, data: QueueDescriptor) -> JitWorkload:
         if isinstance(data, QueueDescriptorWithParameters):
-            data = self._as_group(data)
+            data = as_group(data)
+            if reason := self.why_not(data.block.ops[0]):
+                raise NotImplementedError(f"{data.title} is not on jit: {reason}")
         if not isinstance(data, GroupQueueDescriptor):
             raise TypeError(f"jit takes an op or a group of ops, but no {type(data).__name__}")
         return JitWorkload(data)
-
-    def _as_group(self, data: QueueDescriptorWithParameters) -> GroupQueueDescriptor:  # type: ignore[type-arg]
-        parameters = data.canonical_parameters()
-        handles = [handle for handle in data.operands() if handle is not None]
-        inputs = [as_value(handle) for handle in handles]
-        outputs = [Value(handle.shape, handle.dtype) for handle in data.outputs]
-        op = OpDesc(parameters.op_type, tuple(inputs), tuple(outputs), parameters, data.source)
-        if reason := self.why_not(op):
-            raise NotImplementedError(f"{op.type} is not on jit: {reason}")
-        block = Block(inputs, [op], outputs)
-        return GroupQueueDescriptor(handles, data.outputs, block, source=data.source)
-
-
-def _holds(dtype: DType, number: object) -> bool:
-    """Whether `number` is surely within the dtype's range. The library refuses one that is not."""
-    if not isinstance(number, int | float) or isinstance(number, bool) or dtype.name == "bool":
-        return True
-    if dtype.is_floating_point:
-        largest = {"float16": 65504.0, "float64": math.inf}.get(dtype.name, 3.38e38)
-        return not math.isfinite(number) or abs(number) <= largest
-    lowest, highest = compiler.limits(dtype)
-    return lowest <= number <= highest

@@ -1,0 +1,19 @@
+"""The `opencl` backend: generated loops and tuned kernels, for any OpenCL 1.2 device."""
+
+from proa.backends.opencl._backend import ClBackend
+from proa.backends.opencl._fused import ClFusedWorkload
+from proa.backends.opencl._handles import ClTensorHandle
+from proa.backends.opencl._programs import BuildError
+from proa.backends.opencl._random import ClRandomWorkload
+from proa.backends.opencl._workload import ClBaseWorkload
+
+BACKEND = ClBackend
+
+__all__ = [
+    "BuildError",
+    "ClBackend",
+    "ClBaseWorkload",
+    "ClFusedWorkload",
+    "ClRandomWorkload",
+    "ClTensorHandle",
+]

@@ -1,0 +1,115 @@
+"""Builds OpenCL programs, once for each process and, through their binaries, for each machine."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from proa import _debug
+from proa._debug import Level
+from proa.backends.opencl._platforms import cl
+from proa.compiler._cache import cached
+from proa.compiler.opencl import prelude
+
+if TYPE_CHECKING:
+    from proa.backends.opencl._device import ClDevice
+
+_MOST_SOURCES = 4096
+# A driver that compiles one of a program's kernels at a time may copy the whole program for each.
+_BATCH = 24
+
+
+class BuildError(RuntimeError):
+    """The driver's compiler refused a kernel. The message has its log."""
+
+    __module__ = "proa.backends.opencl"
+
+
+class Programs:
+    """Use it only inside `with device:`."""
+
+    def __init__(self, device: ClDevice) -> None:
+        self._device = device
+        self._built: OrderedDict[str, cl._Program] = OrderedDict()
+        self.builds = 0  # from source
+
+    def kernel(self, source: str, name: str) -> cl.Kernel:
+        """A new kernel object, which has arguments of its own."""
+        self.build_together([source])
+        self._built.move_to_end(source)
+        return cl.Kernel(self._built[source], name)
+
+    def build_together(self, sources: Iterable[str]) -> None:
+        """Builds those that are new in few programs, so no two may define the same name."""
+        missing = [source for source in dict.fromkeys(sources) if source not in self._built]
+        for start in range(0, len(missing), _BATCH):
+            batch = missing[start : start + _BATCH]
+            self._built.update(dict.fromkeys(batch, self._load("\n".join(batch))))
+        while len(self._built) > _MOST_SOURCES:
+            self._built.popitem(last=False)
+
+    def _load(self, source: str) -> cl._Program:
+        device = self._device
+        text = prelude(float64=device.has_float64, int64=device.has_int64) + source
+        _debug.show(Level.CODE, "OpenCL C", lambda: text)
+        key = f"{device.identity}\n{self._options()!r}\n{text}"
+        if device.is_simulator or (self._binaries_are_costly() and _is_new(key)):
+            return self._compile(text)
+        compiled: list[cl._Program] = []
+
+        def make_binary() -> bytes:
+            compiled.append(self._compile(text))
+            return bytes(compiled[0].get_info(cl.program_info.BINARIES)[0])
+
+        binary = cached(f"opencl binary {key}", make_binary)
+        if compiled:
+            return compiled[0]
+        # A driver may have changed without changing its version.
+        with suppress(cl.Error):
+            program = cl._Program(device.context, [device.raw], [binary])
+            program._build(self._options(), [device.raw])
+            return program
+        return self._compile(text)
+
+    def _compile(self, text: str) -> cl._Program:
+        # pyopencl's own `Program` would add a second cache, and turn a driver's chatter into
+        # warnings.
+        device = self._device
+        program = cl._Program(device.context, text)
+        try:
+            with _debug.timed(f"built an OpenCL program of {text.count('kernel ')} kernels"):
+                program._build(self._options(), [device.raw])
+        except cl.Error as error:
+            if error.is_out_of_memory():
+                raise
+            log = program.get_build_info(device.raw, cl.program_build_info.LOG).strip()
+            raise BuildError(
+                f"{device.name} could not build a kernel; PROA_DEBUG=5 shows its source\n"
+                f"{log or error}"
+            ) from None
+        self.builds += 1
+        return program
+
+    def _options(self) -> bytes:
+        exact = (
+            cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & self._device.raw.single_fp_config
+        )
+        return b"-cl-std=CL1.2 -w" + b" -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact)
+
+    def _binaries_are_costly(self) -> bool:
+        """PoCL compiles every kernel again for a binary, which pays only if it is reused."""
+        return "PoCL" in self._device.identity
+
+
+def _is_new(key: str) -> bool:
+    """Whether no earlier process has asked about `key`."""
+    misses: list[None] = []
+
+    def note() -> bytes:
+        misses.append(None)
+        return b""
+
+    cached(f"opencl sighting {key}", note)
+    return bool(misses)
