@@ -11,7 +11,7 @@ BUILD_TOOLS := cmake ninja PyYAML scikit-build-core scipy-openblas32
 INSTALL = $(BIN)/python -m pip install --quiet --no-build-isolation -Cwheel.cmake=false --editable
 CPP_FILES = $(shell find csrc -name '*.cc' -o -name '*.h')
 
-.PHONY: build demo test test-full lint format bench chart docs clean
+.PHONY: build demo test test-full oclgrind lint format bench chart docs clean
 
 build: $(VENV)/.has-base
 	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
@@ -28,6 +28,11 @@ test: lint
 
 test-full: lint
 	$(BIN)/pytest -n auto --full
+
+# Needs Oclgrind, which is Debian's package `oclgrind`.
+oclgrind: $(VENV)/.has-test build
+	oclgrind --data-races --uniform-writes --check-api \
+		$(BIN)/python -m pytest -n auto --full -m oclgrind tests/opencl
 
 lint: $(VENV)/.has-base
 	@$(MAKE) --no-print-directory -j2 $(VENV)/.has-test build

@@ -1,5 +1,7 @@
 """`PROA_OPENCL_DEVICE` chooses the device. `make oclgrind` runs the tests marked `oclgrind`."""
 
+import os
+
 import pytest
 
 from proa.backends.opencl._tuner import Tuner
@@ -7,11 +9,14 @@ from tests.opencl.devices import backend_like
 
 
 @pytest.fixture(autouse=True)
-def no_reports(request):
+def no_reports(request, monkeypatch):
     """Oclgrind goes on after a race or a stray access, and only writes about it."""
     if not backend_like("cpu").device.is_simulator:
+        assert "OCLGRIND_DATA_RACES" not in os.environ, "Oclgrind's device is not the one in use"
         yield
         return
+    # pyopencl asks every device a question that only NVIDIA's know, which is a report too.
+    monkeypatch.setattr("pyopencl.characterize.nv_compute_capability", lambda device: None)
     capture = request.getfixturevalue("capfd")
     yield
     reports = capture.readouterr().err

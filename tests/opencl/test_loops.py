@@ -153,7 +153,7 @@ def test_only_a_real_zero_divisor_raises(kind):
     net = check(backend_like(kind), lambda a, b: ops.floor_divide(a, ops.slice(b, 1, 1, 204)), a, b)
     good = [tensor(a), tensor(b.copy())]
     b[-1, -2] = 0
-    with pytest.raises(ZeroDivisionError, match="^floor_divide: integer division by zero"):
+    with pytest.raises(ZeroDivisionError, match=r"^floor_divide: integer division by zero"):
         net.execute([tensor(a), tensor(b)])
     assert (net.execute(good)[0].numpy() == -4).all()
 

@@ -11,7 +11,13 @@ from collections import deque
 from typing import Self
 
 from proa._errors import OutOfMemoryError
-from proa.backends.opencl._platforms import check_not_forked, cl, describe, why_unusable
+from proa.backends.opencl._platforms import (
+    check_not_forked,
+    cl,
+    describe,
+    is_out_of_memory,
+    why_unusable,
+)
 from proa.backends.opencl._pool import Pool
 from proa.backends.opencl._programs import Programs
 from proa.rules import dtypes
@@ -93,7 +99,7 @@ class ClDevice:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._lock.release()
         # Most drivers take memory only when a buffer is first used.
-        if isinstance(error, cl.Error) and error.is_out_of_memory():
+        if error and is_out_of_memory(error):
             self.pool.release_unused()
             raise OutOfMemoryError(f"{self.name} is out of memory: {error}") from None
 

@@ -13,9 +13,27 @@ try:
 except ImportError as error:
     raise UnavailableError(f"opencl needs pyopencl ({error})", install_command("opencl")) from None
 
-__all__ = ["all_devices", "check_not_forked", "cl", "describe", "preferred_index", "why_unusable"]
+__all__ = [
+    "all_devices",
+    "check_not_forked",
+    "cl",
+    "describe",
+    "is_out_of_memory",
+    "preferred_index",
+    "why_unusable",
+]
 
 _first_user: int | None = None  # the process in which the drivers were started
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    status = cl.status_code
+    codes = (
+        status.MEM_OBJECT_ALLOCATION_FAILURE,
+        status.OUT_OF_HOST_MEMORY,
+        status.OUT_OF_RESOURCES,
+    )
+    return isinstance(error, cl.Error) and error.code in codes
 
 
 def check_not_forked() -> None:

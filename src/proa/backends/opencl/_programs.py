@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from proa import _debug
 from proa._debug import Level
-from proa.backends.opencl._platforms import cl
+from proa.backends.opencl._platforms import cl, is_out_of_memory
 from proa.compiler._cache import cached
 from proa.compiler.opencl import prelude
 
@@ -82,7 +82,7 @@ class Programs:
             with _debug.timed(f"built an OpenCL program of {text.count('kernel ')} kernels"):
                 program._build(self._options(), [device.raw])
         except cl.Error as error:
-            if error.is_out_of_memory():
+            if is_out_of_memory(error):
                 raise
             log = program.get_build_info(device.raw, cl.program_build_info.LOG).strip()
             raise BuildError(

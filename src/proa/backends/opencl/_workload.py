@@ -48,6 +48,7 @@ class ClBaseWorkload(BaseWorkload[Q]):
     parameters: Any = None
     # The inputs that kernels read as 32-bit words, so that the device need not have their dtypes.
     reads_as_words: ClassVar[tuple[int, ...]] = ()
+    checks_inputs: ClassVar[bool] = False  # and so is configured even if its outputs are empty
 
     def __init__(self, data: Q) -> None:
         super().__init__(data)
@@ -65,7 +66,7 @@ class ClBaseWorkload(BaseWorkload[Q]):
             by_hand = all(output.memory.block for output in self.outputs)
             if by_hand:
                 self._check_by_hand()
-            if any(output.numel for output in self.outputs):
+            if self.checks_inputs or any(output.numel for output in self.outputs):
                 self.inputs = [
                     self.dense(x) if x and not self.takes_view(position) else x
                     for position, x in enumerate(self.inputs)

@@ -52,7 +52,7 @@ def _from_float64(low: Value, high: Value) -> Value:
     exponent = magnitude >> 20
     is_tiny = exponent <= _REBIAS
     rebias = where(is_tiny, low.constant((_REBIAS - 64) << 20), _REBIAS << 20)
-    bits = ((magnitude - rebias) << 3) | low.logical_shift_right(29)
+    bits = (((magnitude - rebias) & 0x0FFFFFFF) << 3) | low.logical_shift_right(29)
     bits = bits + (((low & 0x1FFFFFFF) + 0x0FFFFFFF + (bits & 1)) >> 29)
     bits = where(is_tiny, (bits.bitcast(float32) * 2.0**-64).bitcast(int32), bits)
     is_nan = (magnitude > 0x7FF00000) | ((magnitude == 0x7FF00000) & (low != 0))
