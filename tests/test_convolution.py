@@ -16,7 +16,7 @@ from tests.pytorch_twins import convert, twins
 from tests.test_kernels import assert_close, exact, normal, run, run_script, threads  # noqa: F401
 
 
-def passes(image, kernel, stride, padding, dilation, groups, planar, dtype, spoil=None):
+def passes(image, kernel, stride, padding, dilation, groups, planar, dtype, spoil=None, run=run):
     """Pairs of our result and PyTorch's, for the convolution and both its gradients."""
     rank = len(stride)
     layout = {2: ("NHWC", "NCHW"), 3: ("NDHWC", "NCDHW")}[rank][planar]

@@ -1,8 +1,15 @@
 """The `opencl` backend: generated loops and tuned kernels, for any OpenCL 1.2 device."""
 
 from proa.backends.opencl._backend import ClBackend
+from proa.backends.opencl._convolution import (
+    ClConvolutionWeightGradWorkload,
+    ClConvolutionWorkload,
+    ClTransposeConvolution2dWorkload,
+    ClTransposeConvolution3dWorkload,
+)
 from proa.backends.opencl._fused import ClFusedWorkload
 from proa.backends.opencl._handles import ClTensorHandle
+from proa.backends.opencl._matmul import ClMatmulWorkload
 from proa.backends.opencl._programs import BuildError
 from proa.backends.opencl._random import ClRandomWorkload
 from proa.backends.opencl._workload import ClBaseWorkload
@@ -13,7 +20,12 @@ __all__ = [
     "BuildError",
     "ClBackend",
     "ClBaseWorkload",
+    "ClConvolutionWeightGradWorkload",
+    "ClConvolutionWorkload",
     "ClFusedWorkload",
+    "ClMatmulWorkload",
     "ClRandomWorkload",
     "ClTensorHandle",
+    "ClTransposeConvolution2dWorkload",
+    "ClTransposeConvolution3dWorkload",
 ]
