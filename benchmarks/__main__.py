@@ -37,8 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(suite: Suite, systems: Sequence[System], options: argparse.Namespace) -> Results:
-    results = Results()
-    for row in _chosen_rows(suite, options):
+    results, rows = Results(), _chosen_rows(suite, options)
+    systems = [system for system in systems if rows and _is_installed(system)]
+    for row in rows:
         if entered := [system for system in systems if system in suite.systems_of(row)]:
             if options.self_check:
                 entered += [replace(system, name=_twin(system)) for system in entered]
@@ -48,6 +49,12 @@ def _run(suite: Suite, systems: Sequence[System], options: argparse.Namespace) -
             )
             print(f"[{row}] {progress}", file=sys.stderr)
     return results
+
+
+def _is_installed(system: System) -> bool:
+    if reason := system.why_missing and system.why_missing():
+        print(f"LEFT OUT: {system.name}: {reason}", flush=True)
+    return not reason
 
 
 def _report(suite: Suite, results: Results, options: argparse.Namespace) -> None:

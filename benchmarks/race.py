@@ -70,7 +70,7 @@ def race(row: str, systems: Sequence[System], reference: System, rounds: int) ->
         cache = stack.enter_context(TemporaryDirectory(prefix="proa-bench-"))
         caches = {"PROA_CACHE_DIR": f"{cache}/proa", "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
         runners = _Field(row, lambda: stack.enter_context(Worker(caches)))
-        runners.enter(reference, timed=reference in systems)
+        runners.enter(reference, timed=reference.timed and reference in systems)
         if not runners.result.failures:
             for system in systems:
                 if system != reference:

@@ -31,6 +31,7 @@ class System:
     checked: bool = True  # False for a yardstick, which does other work than the row's
     timed: bool = True  # False where only the first call matters
     slow: bool = False  # left out unless asked for
+    why_missing: Callable[[], str | None] | None = None  # says how to install what it lacks
 
 
 @dataclass(frozen=True)
