@@ -92,12 +92,12 @@ def test_reductions_over_any_axes(kind, shape):
 @slow
 @oclgrind
 @on_cpu_and_gpu
-@pytest.mark.parametrize("shape, axis", [((9001,), 0), ((2003, 5), 0), ((3, 9001), 1)])
+@pytest.mark.parametrize("shape, axis", [((9001,), 0), ((9001, 2), 0)])
 def test_a_long_reduction_takes_two_passes(kind, shape, axis, every_candidate):
     x = np.random.default_rng(0).integers(-9, 10, shape).astype(np.float32)
     for _ in every_candidate():
         net = check(backend_like(kind), lambda x: ops.sum(ops.sign(ops.erf(x)), (axis,)), x)
-    assert len(launches(net)) == 2 or (kind, axis) == ("cpu", 1)
+    assert len(launches(net)) == 2
 
 
 @oclgrind

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from proa import _debug
 from proa._debug import Level
+from proa.backends.opencl._built_ins import inline_built_ins
 from proa.backends.opencl._platforms import cl, is_out_of_memory
 from proa.compiler._cache import cached
 from proa.compiler.opencl import prelude
@@ -52,8 +53,11 @@ class Programs:
 
     def _load(self, source: str) -> cl._Program:
         device = self._device
-        text = prelude(float64=device.has_float64, int64=device.has_int64) + source
-        _debug.show(Level.CODE, "OpenCL C", lambda: text)
+        _debug.show(Level.CODE, "OpenCL C", lambda: source)
+        text = prelude(float64=device.has_float64, int64=device.has_int64)
+        if "PoCL 3.0" in device.identity and device.raw.type == cl.device_type.CPU:
+            text += inline_built_ins(source, device.lacking)
+        text += f"#line 1\n{source}"
         key = f"{device.identity}\n{self._options()!r}\n{text}"
         if device.is_simulator or (self._binaries_are_costly() and _is_new(key)):
             return self._compile(text)

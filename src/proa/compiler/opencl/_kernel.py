@@ -185,7 +185,7 @@ class _KernelPrinter:
             extent = _size(self._nest.axes[axis].extent)
             in_vectors = axis == self._nest.vector_axis and width > 1
             if in_vectors:
-                stop = self._let(f"{stop} + ({stop} == {length} && {extent} % {width} != 0)")
+                stop = self._let(f"{stop} + ({stop} == {length} && {stop} * {width} < {extent})")
             with code.block(f"for (; {step} < {stop}; ++{step})"):
                 self._indices[axis] = step
                 if in_vectors:
