@@ -36,7 +36,9 @@ class CpuWorkload(HostWorkload[QueueDescriptorWithParameters[Any]]):
         info = OPS[self._parameters.op_type]
         if not info.has_kernel:
             raise ValueError(f"{info.name}: has no kernel of its own; load it in a program")
-        if all(0 in output.shape for output in self.outputs):
+        # A kernel may still have indices or conditions to check, as it has in eager mode.
+        has_checks = any(h and h.numel and not h.dtype.is_floating_point for h in self.inputs)
+        if not has_checks and all(0 in output.shape for output in self.outputs):
             return []
         inputs = cast("list[HostTensorHandle | None]", self.data.operands())
         if info.name in LAYERS and self._has_packable_weight(inputs):
