@@ -17,6 +17,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full", action="store_true", help="also run the slow tests and whole matrices"
     )
+    parser.addoption(
+        "--every-case",
+        action="store_true",
+        help="take all of the op table's cases even on devices, whose compilers then need hours",
+    )
 
 
 def pytest_configure(config):

@@ -1,5 +1,9 @@
 """The ways to run a function of tensors. Inputs and results are PyTorch tensors."""
 
+import zlib
+from typing import NamedTuple
+
+import pytest
 import torch
 
 import proa
@@ -93,7 +97,24 @@ MODES = {
     "decomposed": Static("cpu", decomposed=True),
     "symbolic": Static("cpu", symbolic=True),
     "jit": Static("jit", "cpu"),
+    "opencl": Static("opencl", "cpu"),
 }
+
+
+class Sample(NamedTuple):
+    """How much is tested of a mode whose compiler is slow. `--every-case` lifts the second."""
+
+    quick_share: float  # of the tests, which then take one case each
+    full_cases: int  # of each test
+
+
+SAMPLED = {"opencl": Sample(quick_share=0.008, full_cases=1)}
+
+
+def marks_of(mode, test):
+    """`slow`, but for a seeded share of a sampled mode's tests."""
+    draw = zlib.crc32(f"{test} {mode}".encode()) / 2**32
+    return [pytest.mark.slow] * (mode in SAMPLED and draw >= SAMPLED[mode].quick_share)
 
 
 def run(mode, function, *inputs):

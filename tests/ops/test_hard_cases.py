@@ -10,10 +10,12 @@ import torch
 
 import proa
 from proa import _C_ops as ops
-from tests.ops.modes import MODES, gradients, run
+from tests.ops.modes import MODES, SAMPLED, gradients, run
 from tests.ops.table import INF
 
-every_mode = pytest.mark.parametrize("mode", MODES)
+every_mode = pytest.mark.parametrize(
+    "mode", [pytest.param(mode, marks=[pytest.mark.slow] * (mode in SAMPLED)) for mode in MODES]
+)
 both_floats = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 
 

@@ -17,7 +17,7 @@ from proa import _C_ops as ops
 from proa.ir import OPS
 from proa.rules.types import Type
 from tests.ops.cases import Case, repeated, specs_in
-from tests.ops.modes import MODES, run
+from tests.ops.modes import MODES, SAMPLED, marks_of, run
 from tests.ops.rows import ROWS
 from tests.ops.table import DTYPES, Drawn
 
@@ -27,19 +27,34 @@ WHOLE = ("eager", "cpu")  # the kernel library, on which even a quick run takes 
 
 def for_ops(condition=lambda row: True):
     names = [name for name, row in ROWS.items() if condition(row)]
-    pairs = [
-        pytest.param(op, mode, marks=[pytest.mark.slow] * (ROWS[op].costly and mode not in WHOLE))
-        for op, mode in itertools.product(names, MODES)
-    ]
-    return pytest.mark.parametrize("op, mode", pairs)
+
+    def decorate(test):
+        pairs = []
+        for op, mode in itertools.product(names, MODES):
+            marks = [pytest.mark.slow] * (ROWS[op].costly and mode not in WHOLE)
+            marks += marks_of(mode, f"{test.__name__} {op}")
+            pairs.append(pytest.param(op, mode, marks=marks))
+        return pytest.mark.parametrize("op, mode", pairs)(test)
+
+    return decorate
 
 
-def each(cases, mode, full, quick=1):
-    """All the cases, or in a quick run a seeded few where a mode transforms or compiles."""
-    limit = 1 if mode == "jit" else quick
-    if full or mode in WHOLE or len(cases) <= limit:
-        return cases
-    return random.Random(cases[0].label + mode).sample(cases, limit)
+@pytest.fixture
+def each(request, mode, full):
+    """Gives all the cases, or a seeded few where the mode transforms or compiles."""
+
+    def choose(cases, quick=1):
+        if mode in WHOLE or request.config.getoption("--every-case"):
+            return cases
+        if full:
+            limit = SAMPLED[mode].full_cases if mode in SAMPLED else len(cases)
+        else:
+            limit = 1 if mode == "jit" or mode in SAMPLED else quick
+        if len(cases) <= limit:
+            return cases
+        return random.Random(cases[0].label + mode).sample(cases, limit)
+
+    return choose
 
 
 @contextlib.contextmanager
@@ -66,8 +81,8 @@ def smooth_cases(row):
 
 
 @for_ops()
-def test_values_and_derivatives(op, mode, full):
-    for case in each(smooth_cases(op), mode, full):
+def test_values_and_derivatives(op, mode, each):
+    for case in each(smooth_cases(op)):
         with naming(case):
             case.check(mode, strided=True, differences=case.row.differences)
 
@@ -81,8 +96,8 @@ def singular_cases(row):
 
 
 @for_ops()
-def test_singular_points(op, mode, full):
-    for case in each(singular_cases(op), mode, full):
+def test_singular_points(op, mode, each):
+    for case in each(singular_cases(op)):
         with naming(case):
             case.check(mode)
 
@@ -108,8 +123,8 @@ def check_dtypes(case, mode):
 
 
 @for_ops(lambda row: any(spec.dtype is None for spec in specs_in(row.samples[0])))
-def test_dtypes(op, mode, full):
-    for case in each(dtype_cases(op), mode, full):
+def test_dtypes(op, mode, each):
+    for case in each(dtype_cases(op)):
         with naming(case):
             check_dtypes(case, mode)
 
@@ -142,8 +157,8 @@ def promotion_cases(row):
 
 
 @for_ops(lambda row: len(operand_positions(row)) == 2 and not row.op.endswith("_grad"))
-def test_promotion(op, mode, full):
-    for case in each(promotion_cases(op), mode, full, quick=4):
+def test_promotion(op, mode, each):
+    for case in each(promotion_cases(op), quick=4):
         with naming(case):
             check_dtypes(case, mode)
 
@@ -157,8 +172,8 @@ def in_place_cases(row):
 
 
 @for_ops(lambda row: hasattr(ops, f"{row.op}_"))
-def test_in_place(op, mode, full):
-    for case in each(in_place_cases(op), mode, full):
+def test_in_place(op, mode, each):
+    for case in each(in_place_cases(op)):
         with naming(case):
             case.check(mode)
 
