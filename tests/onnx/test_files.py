@@ -151,6 +151,10 @@ def unary(body, **options):
         (unary("y = Concat(x)"), "lacks its attribute axis"),
         (unary("y = Relu<alpha = 1.0>(x)"), "has the attribute 'alpha'"),
         (unary("[sum] y = Add(x, w)", w=floats(3)), "Add node 'sum': add: shapes"),
+        (unary("y = Add(x, w)", w=ints(1, 2)), "0 and 1 must have one type, but are float32 and"),
+        (unary("y = Concat<axis = 0>(x, x, w)", w=np.ones(2)), "0 and 2 must have one type"),
+        (unary("c = Less(x, x) y = Where(c, x, w)", w=ints(1)), "1 and 2 must have one type"),
+        (unary("s = Shape(x) y = Mul(s, w)", w=np.int32([1])), "are int64 and int32"),
         (unary("y = ConstantOfShape(s)", s=ints(2**20, 2**20)), "the limit is"),
         (unary("y = Expand(x, s)", s=ints(2**40, 1)), "the limit is"),
         (

@@ -20,7 +20,7 @@ from proa.onnx._graphs import initial, key_of, title_of
 from proa.onnx._limits import MOST_NESTING, MOST_NODES, check_shape
 from proa.onnx._model import Model, function_from
 from proa.onnx._node import CONVERTERS, Node
-from proa.onnx._schemas import body_of, defaults_of, plain
+from proa.onnx._schemas import body_of, check_shared_types, defaults_of, plain
 from proa.onnx._values import Item
 
 _Attributes = Mapping[str, onnx_ir.Attr]
@@ -34,6 +34,7 @@ class Session:
     model: Model
     weights: Mapping[onnx_ir.Value, Tensor] = field(default_factory=dict)  # replace initializers
     may_train: bool = True  # false after a Module's eval(), whatever the nodes say
+    is_converted: bool = False  # true after a Module's double(), which constants do not follow
     recorded_nodes: int = 0
     settings: set[Value] = field(default_factory=set)  # inputs that are cheap to specialise on
 
@@ -95,6 +96,8 @@ class Frame:
     def _run_node(self, node: onnx_ir.Node) -> None:
         inputs = [None if value is None else self.items[value] for value in node.inputs]
         found = CONVERTERS.get(key_of(node))
+        if not (self.is_builtin or self.session.is_converted):
+            check_shared_types(node, self.opsets.get(node.domain, 1), inputs)
         results: Any
         if found is None or node.op_identifier() in self.session.model.functions:
             results = self.call(node, inputs)

@@ -53,6 +53,7 @@ class OnnxModule(nn.Module):
             known = initial(value)
             tensor = ops.clone(known.real()) if holders[known] > 1 else known.real()
             self._paths.append(self._adopt(value, tensor))
+        self._dtypes = [x.dtype for x in self._tensors()]
 
     def _try_out(self) -> None:
         """Finds now whatever is wrong with the nodes, as far as that needs no input."""
@@ -120,7 +121,9 @@ class OnnxModule(nn.Module):
             _checked(x, feed[x.name], weights, symbols) if x.name in feed else None
             for x in self._inputs
         ]
-        session = Session(model, dict(zip(_weights(model), weights, strict=True)), may_train)
+        replaced = dict(zip(_weights(model), weights, strict=True))
+        is_converted = [x.dtype for x in weights] != self._dtypes
+        session = Session(model, replaced, may_train, is_converted)
         try:
             results = Frame(session, model.graph.opset_imports).run(model.graph, items)
         except UnsupportedError as error:

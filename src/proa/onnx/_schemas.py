@@ -13,6 +13,7 @@ from onnx_ir import AttributeType, serde
 
 from proa._C import Tensor
 from proa._capture.sizes import SymInt
+from proa._errors import DTypeError
 from proa.onnx._errors import ModelError, UnsupportedError
 from proa.onnx._values import Item, Known, code_of
 
@@ -37,6 +38,31 @@ def defaults_of(domain: str, op_type: str, opset: int) -> dict[str, onnx_ir.Attr
     schema = schema_of(domain, op_type, opset)
     given = [attribute.default_value for attribute in schema.attributes.values()] if schema else []
     return {proto.name: serde.deserialize_attribute(proto) for proto in given if proto.name}
+
+
+@functools.lru_cache(maxsize=4096)
+def _type_names(domain: str, op_type: str, opset: int, count: int) -> list[str | None]:
+    """For each of `count` inputs, the name of the type that it shares with others, such as T."""
+    schema = schema_of(domain, op_type, opset)
+    names = [x.type_str if x.is_homogeneous else None for x in schema.inputs] if schema else []
+    return (names + (names[-1:] or [None]) * count)[:count]
+
+
+def check_shared_types(node: onnx_ir.Node, opset: int, inputs: Sequence[Item]) -> None:
+    """Proa's ops would promote what ONNX wants of one type."""
+    first: dict[str, tuple[int, str]] = {}
+    names = _type_names(node.domain, node.op_type, opset, len(inputs))
+    for position, (name, item) in enumerate(zip(names, inputs, strict=True)):
+        if name is None or not isinstance(item, Tensor | Known):
+            continue
+        # A constant may be of a type that Proa lacks.
+        is_array = isinstance(item, Known) and not item.is_symbolic
+        found = item.array.dtype.name if is_array else item.dtype.name  # type: ignore[union-attr]
+        other, expected = first.setdefault(name, (position, found))
+        if found != expected:
+            raise DTypeError(
+                f"inputs {other} and {position} must have one type, but are {expected} and {found}"
+            )
 
 
 def plain(attribute: onnx_ir.Attr) -> Any:
