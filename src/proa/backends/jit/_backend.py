@@ -51,6 +51,7 @@ def _launch(
         linked.scratch_bytes,
         call.fallible if isinstance(call, Call) else (),
         call.may_coincide if isinstance(call, Call) else (),
+        linked.owner,
     )
 
 

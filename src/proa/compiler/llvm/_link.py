@@ -1,10 +1,13 @@
-"""Gives calls their machine code. Equal kernels are compiled once in a process."""
+"""Gives calls their machine code. Equal kernels share it, while it is in use or recent."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping, Sequence
+import weakref
+from collections import OrderedDict
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from proa import _debug
@@ -22,18 +25,33 @@ from proa.compiler.llvm._transpose import print_transpose
 
 
 class Linked(NamedTuple):
-    """What the runtime launches. The code stays loaded for the life of the process."""
+    """What the runtime launches. The code stays loaded for as long as `owner` lives."""
 
     address: int
     pointers: list[View]
     arguments: list[int]
     row_multiple: int
+    owner: object
     scratch_bytes: int = 0
     task_argument: int | None = None  # the argument that is to be each task's index
 
 
-_addresses: dict[Kernel | None, int] = {}  # None is the tile loop
-_modules: list[_native.Code] = []
+class _Module:
+    """Lives as long as any of the kernels that were loaded together."""
+
+
+@dataclass(eq=False)
+class _Loaded:
+    address: int
+    module: _Module
+
+
+_MOST_IDLE_KERNELS = 1024
+
+# None is the tile loop.
+_addresses: MutableMapping[Kernel | None, _Loaded] = weakref.WeakValueDictionary()
+_recent: OrderedDict[_Loaded, None] = OrderedDict()  # kept loaded, though no plan may need them
+_unused: list[_native.Code] = []  # unloading must wait for the lock, as all use of LLVM does
 _lock = threading.RLock()
 
 # A fork waits for a compilation in another thread, whose locks the child could never release.
@@ -46,17 +64,19 @@ def link(calls: Sequence[Call | TiledCall]) -> list[Linked]:
     kernels: list[Kernel | None] = []
     for call in calls:
         kernels += [call.kernel] if isinstance(call, Call) else [None, *_step_kernels(call)]
-    addresses = iter(_load(kernels))
+    loaded = iter(_load(kernels))
     linked = []
     for call in calls:
-        address = next(addresses)
+        own = next(loaded)
         if isinstance(call, Call):
-            linked.append(Linked(address, call.pointers, call.arguments, call.row_multiple))
-        else:
-            pointers, arguments, scratch = tile_table(call, [next(addresses) for _ in call.steps])
             linked.append(
-                Linked(address, pointers, arguments, call.row_multiple, scratch, TASK_ARGUMENT)
+                Linked(own.address, call.pointers, call.arguments, call.row_multiple, own)
             )
+        else:
+            steps = [next(loaded) for _ in call.steps]
+            pointers, arguments, scratch = tile_table(call, [step.address for step in steps])
+            launch = own.address, pointers, arguments, call.row_multiple
+            linked.append(Linked(*launch, [own, *steps], scratch, TASK_ARGUMENT))
     return linked
 
 
@@ -89,15 +109,24 @@ def _object_file(kernels: Mapping[str, Kernel | None], target: Target) -> bytes:
     )
 
 
-def _load(kernels: Sequence[Kernel | None]) -> list[int]:
-    """The kernels' addresses. The new ones share a module, since each module has a fixed cost."""
+def _load(kernels: Sequence[Kernel | None]) -> list[_Loaded]:
+    """The new kernels share a module, since each module has a fixed cost."""
     with _lock:
-        new = dict.fromkeys([kernel for kernel in kernels if kernel not in _addresses])
+        found = [_addresses.get(kernel) for kernel in kernels]
+        new = dict.fromkeys([kernel for kernel, x in zip(kernels, found, strict=True) if not x])
         if new:
+            _unused.clear()
             target = _native.host_target()
             named = {f"kernel{number}": kernel for number, kernel in enumerate(new)}
             with _debug.timed(f"compiled {len(new)} kernels for {target.name}"):
                 code = _native.load_object(_object_file(named, target), list(named))
-            _modules.append(code)
-            _addresses.update(zip(new, code.addresses, strict=True))
-        return [_addresses[kernel] for kernel in kernels]
+            weakref.finalize(module := _Module(), _unused.append, code)
+            added = [_Loaded(address, module) for address in code.addresses]
+            _addresses.update(zip(new, added, strict=True))
+        loaded = [x or _addresses[kernel] for kernel, x in zip(kernels, found, strict=True)]
+        for each in loaded:
+            _recent[each] = None
+            _recent.move_to_end(each)
+        while len(_recent) > _MOST_IDLE_KERNELS:
+            _recent.popitem(last=False)
+        return loaded
