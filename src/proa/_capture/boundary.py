@@ -7,10 +7,10 @@ recomputes what it needs and is itself such a node, so every order follows.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from proa import _C, _C_ops, runtime
 from proa._C import Tensor
+from proa._cached import cached_property
 from proa._capture.gradients import freed_graph_error
 from proa.ir import Block, Builder, Program, live_ops
 from proa.runtime._network import load_as_written

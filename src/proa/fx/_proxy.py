@@ -8,9 +8,9 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
+from proa._cached import cached_property
 from proa.functions import _calls
 from proa.fx._code import BINARY, COMPARISONS, UNARY
 from proa.fx._graph import Graph

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 
+from proa._cached import cached_property
 from proa.ir._descriptor import BaseDescriptor
 from proa.ir._program import Program
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from proa._cached import cached_property
 from proa.ir._descriptor import BaseDescriptor
 from proa.ir._program import OpDesc, TensorType, Value
 from proa.ir._sizes import Shape, Size

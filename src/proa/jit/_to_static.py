@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import linecache
 import sys
-import threading
 import types
 from collections.abc import Callable
 from typing import Any, overload
@@ -21,6 +20,7 @@ from proa.jit._markers import Wrapper, exported_methods
 from proa.jit._session import FAILED_CHECK, Lessons, Mode, NeedsPython, blame
 from proa.lazy._scope import run_lazily
 from proa.nn import Module
+from proa.runtime._locks import ForkSafeLock
 from proa.runtime._network import resolve_backends
 
 _MOST_PROGRAMS = 64
@@ -46,7 +46,7 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
         self._lessons = Lessons()
         self._seen: list[Any] = []  # the arguments of each capture, for `save`
         self._has_warned = self._has_run_eagerly = False
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     @property
     def programs(self) -> list[Program]:
@@ -69,7 +69,7 @@ class CompiledFunction(Wrapper, _C.Dispatcher):
             return self._instead(error, args, kwargs)
         if len(self._detours) >= _MOST_ABANDONED:
             return self._run_lazily(args, kwargs)
-        with self._lock:
+        with self._lock.held:
             attempt, outcome = self._capture(args, kwargs)
         if isinstance(outcome, Capture):
             return outcome.run_first()

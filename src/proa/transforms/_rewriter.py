@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import ParamSpec
 
 from proa import ir
+from proa._cached import cached_property
 from proa.ir import OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
 from proa.ir._collector import collector_paused
 from proa.transforms._fitting import broadcast_to
@@ -84,7 +85,7 @@ class Rewriter(ir.Builder):
         """The type that an old value is to have."""
         return value.type
 
-    @functools.cached_property
+    @cached_property
     def used(self) -> set[Value | None]:
         """The old values that anything reads."""
         used: set[Value | None] = set(self.old.results)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 
+from proa._cached import cached_property
 from proa.ir import RUNTIME_OPS, BaseDescriptor, Block, OpDesc, Program, TensorType, Value
 from proa.transforms import _algebra, _masking, _views, _zeros
 from proa.transforms._folding import ConstantFolder

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import NamedTuple, cast
 
 from proa._C import Tensor
+from proa._cached import cached_property
 from proa.ir import BaseDescriptor, TensorType
 from proa.rules import dtypes
 from proa.runtime._handles import ConstTensorHandle, HostTensorHandle

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from proa import _C, _C_ops
 from proa._C import Tensor
+from proa._cached import cached_property
 from proa._capture.boundary import Backends, DifferentiableProgram
 from proa._capture.overlap import span_of
 from proa._capture.recorder import ProgramRecorder
