@@ -11,6 +11,7 @@
 #include <string>
 
 #include "core/error.h"
+#include "core/sanitizer.h"
 #include "core/spin.h"
 
 namespace proa {
@@ -18,6 +19,7 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestRequest = size_t{1} << 47;
+constexpr size_t kAlwaysKept = size_t{32} << 20, kKeptPerUsed = 3;
 
 // Sizes go up in steps of kAlignment, and then in eight steps to a doubling, so that at most an
 // eighth of a larger block is wasted.
@@ -37,12 +39,9 @@ constexpr size_t size_of_class(int index) {
 constexpr int kClassCount = class_of(kLargestRequest) + 1;
 
 size_t cache_limit() {
-#if defined(__SANITIZE_ADDRESS__)
-  return 0;  // A cached block would hide a use after free.
-#else
+  if (kSanitized) return 0;  // A cached block would hide a use after free.
   const size_t memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   return std::min(memory / 8, size_t{1} << 30);
-#endif
 }
 
 struct FreeBlock {
@@ -59,6 +58,7 @@ SpinLock lock;
 Bin bins[kClassCount];
 uint64_t fills = 0;
 size_t in_use = 0;
+size_t most_in_use = 0;
 size_t cached = 0;
 const size_t limit = cache_limit();
 
@@ -106,14 +106,22 @@ void* ask_system(size_t size) {
 }
 
 [[gnu::noinline]] void* allocate_uncached(size_t bytes, size_t size) {
-  void* block = ask_system(size);
+  const size_t asked = kSanitized ? bytes : size;  // Padding would hide an overrun.
+  void* block = ask_system(asked);
   if (!block) {
     empty_cache();
-    block = ask_system(size);
+    block = ask_system(asked);
   }
   if (!block) refuse(bytes);
-  std::lock_guard guard(lock);
+  std::unique_lock guard(lock);
   in_use += size;
+  most_in_use = std::max(most_in_use, in_use);
+  // Sizes that keep changing would fill every bin. A loop of the same sizes does not come here.
+  const size_t worth_keeping = kAlwaysKept + kKeptPerUsed * most_in_use;
+  if (cached > worth_keeping) {
+    guard.unlock();
+    shrink_cache(worth_keeping);
+  }
   return block;
 }
 

@@ -19,6 +19,7 @@
 
 #include "core/cpus.h"
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/spin.h"
 
 namespace proa {
@@ -121,6 +122,7 @@ class alignas(128) Worker {
     sigfillset(&blocked);
     for (int kept : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&blocked, kept);
     pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+    const SharedInterrupts shared;
     while (true) {
       waiter_.wait_until([this] { return state_ == State::Posted; });
       if (run_if_unclaimed()) caller.notify();
@@ -137,6 +139,7 @@ class Pool {
   void run(int threads, int count, void (*task)(void*, int), void* context) {
     const int helpers = threads - 1;
     hire(helpers);
+    const SharedInterrupts shared;
     for (int i = 0; i < helpers; ++i) workers_[i]->post({task, context, i + 1, threads, count});
     Share own{task, context, 0, threads, count};
     own.run();
@@ -147,6 +150,7 @@ class Pool {
       Share done = workers_[i]->take_back();
       if (done.error && (!own.error || done.failed_at < own.failed_at)) own = std::move(done);
     }
+    if (SharedInterrupts::take()) throw Interrupted();
     if (own.error) std::rethrow_exception(own.error);
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -51,10 +52,10 @@ class SmallVector {
   T* end() { return data_ + size_; }
   const T* begin() const { return data_; }
   const T* end() const { return data_ + size_; }
-  T& operator[](int64_t i) { return data_[i]; }
-  const T& operator[](int64_t i) const { return data_[i]; }
-  T& back() { return data_[size_ - 1]; }
-  const T& back() const { return data_[size_ - 1]; }
+  T& operator[](int64_t i) { return data_[checked(i)]; }
+  const T& operator[](int64_t i) const { return data_[checked(i)]; }
+  T& back() { return (*this)[size_ - 1]; }
+  const T& back() const { return (*this)[size_ - 1]; }
 
   void reserve(int64_t count) {
     if (count > capacity_) grow(count);
@@ -87,6 +88,12 @@ class SmallVector {
   }
 
  private:
+  // A sanitizer cannot tell the inline elements from the room after them.
+  [[gnu::always_inline]] int64_t checked(int64_t i) const {
+    assert(i >= 0 && i < size_);
+    return i;
+  }
+
   T* inline_data() { return reinterpret_cast<T*>(inline_); }
 
   [[gnu::noinline]] void grow(int64_t count) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/interrupt.h"
 #include "core/isa.h"
 #include "core/pool.h"
 #include "generated/scalar_maths.h"
@@ -74,6 +75,7 @@ struct Problem {
         vectorized([&] {
           worker.begin(unit / parts, unit % parts);
           for (int64_t first = unit % parts * block; first < queries; first += parts * block) {
+            if (keys > kMostKeys) check_interrupt();
             worker.attend({first, std::min(block, queries - first)});
           }
         });

@@ -135,6 +135,11 @@ void blas_gemv(const Gemm<T>& g) {
 
 }  // namespace
 
+void load_blas() {
+  routines<float>();
+  routines<double>();
+}
+
 void* blas_routine(const std::string& name) {
   void* address;
   look_up(address, library(), name);

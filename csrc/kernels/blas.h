@@ -19,6 +19,9 @@ bool fits_blas(const Gemm<T>& g) {
 template <class T>
 void blas_gemm(const Gemm<T>& problem);
 
+// The first product does this by itself. It waits if another thread has begun to.
+void load_blas();
+
 // The address of a BLAS or LAPACK routine, such as "cblas_strsm" or "dgetrf_".
 void* blas_routine(const std::string& name);
 

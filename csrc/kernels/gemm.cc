@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/allocator.h"
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/blas.h"
 #include "kernels/fold.h"
@@ -15,6 +16,11 @@ namespace proa::kernels {
 namespace {
 
 constexpr double kCostPerTask = 150'000;
+
+// Ctrl-C is looked for before each product above the first cost, and those above the second are cut
+// into pieces, which are still so large that packing an operand again is not noticed.
+constexpr double kBriefCost = 1 << 17, kLongestCost = 0x1p33;
+constexpr int64_t kFewestCutTerms = 1024;
 
 // Tasks split at multiples of this, which keeps register tiles and cache lines whole.
 constexpr int64_t kSplitUnit = 16;
@@ -104,6 +110,24 @@ void split_terms(const Gemm<T>& g, int tasks) {
   }
 }
 
+// Cutting the sums is free, since every routine works through them in blocks anyway.
+template <class T>
+void multiply_halves(const Gemm<T>& g) {
+  const auto half = [](int64_t size) { return size / 2 / kSplitUnit * kSplitUnit; };
+  if (g.k >= kFewestCutTerms) {
+    Gemm<T> rest = g.terms(half(g.k), g.k - half(g.k));
+    rest.addend = g.c;
+    gemm(g.terms(0, half(g.k)));
+    gemm(rest);
+  } else if (g.m >= g.n) {
+    gemm(g.rows(0, half(g.m)));
+    gemm(g.rows(half(g.m), g.m - half(g.m)));
+  } else {
+    gemm(g.columns(0, half(g.n)));
+    gemm(g.columns(half(g.n), g.n - half(g.n)));
+  }
+}
+
 }  // namespace
 
 int gemm_task_count(double cost, int64_t parts) {
@@ -119,6 +143,11 @@ void gemm(const Gemm<T>& g) {
   // lets vectors run along it.
   const bool as_row = g.n == 1 && g.m > 1 && g.c.row_step == 1 && g.a.row_step == 1;
   if (as_row || (g.n > 1 && g.c.column_step != 1)) return gemm(g.transposed());
+  if (g.cost() > kBriefCost) {
+    check_interrupt();
+    // Integers have no fast routine.
+    if (g.cost() * (std::is_integral_v<T> ? 32 : 1) > kLongestCost) return multiply_halves(g);
+  }
   if (g.k == 0) {
     preloaded(g);
   } else if constexpr (std::is_integral_v<T>) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/blas.h"
 #include "kernels/staging.h"
@@ -28,6 +29,7 @@ class Lapack {
   // Gives `info`, which every routine has last, before the hidden lengths of up to two letters.
   template <class... Arguments>
   int operator()(const Arguments&... arguments) const {
+    check_interrupt();
     int info = 0;
     using Routine = void(decltype(pointer(arguments))..., int*, size_t, size_t);
     reinterpret_cast<Routine*>(address_)(pointer(arguments)..., &info, 1, 1);

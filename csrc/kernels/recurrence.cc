@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "core/interrupt.h"
 #include "core/isa.h"
 #include "core/pool.h"
 #include "kernels/fold.h"
@@ -134,6 +135,7 @@ void run(const Layer& layer, const StepRows<T>& input, const T* bias, T* hiddens
   layer.for_each_share([&](int64_t begin, int64_t end) {
     const Scratch mixed((end - begin) * layer.width * sizeof(T));
     for (int64_t i = 0; i < layer.steps; ++i) {
+      check_interrupt();
       weight.multiply(end - begin, layer.hidden_before(hiddens, i, begin), {bias, 0, 1},
                       mixed.as<T>());
       for (int64_t b = begin; b < end; ++b) {
@@ -168,6 +170,7 @@ void run_back(const Layer& layer, const Outputs<T>& out, T* d_fed, T* d_mixed, T
   const StepWeight<T> weight(layer.matrix<T>(), layer.width, layer.size, layer.steps);
   layer.for_each_share([&](int64_t begin, int64_t end) {
     for (int64_t i = layer.steps - 1; i >= 0; --i) {
+      check_interrupt();
       for (int64_t b = begin; b < end; ++b) {
         const int64_t row = layer.row(i, b), t = layer.time(i);
         const CellStepBack<T> step{layer.hidden_before(out.hiddens, i, b),

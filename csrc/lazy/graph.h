@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/sanitizer.h"
 #include "lazy/lazy.h"
 
 namespace proa::lazy {
@@ -58,7 +59,7 @@ class Pooled {
   }
 
  private:
-  static constexpr int kMostSpare = 8192;
+  static constexpr int kMostSpare = kSanitized ? 0 : 8192;
   static inline void* spare_ = nullptr;
   static inline int spare_count_ = 0;
 };

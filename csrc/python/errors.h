@@ -6,6 +6,7 @@
 
 namespace proa {
 
+// Also lets Ctrl-C reach kernels.
 void import_error_types();
 
 // Call in a catch block. `context`, if any, goes before the message.

@@ -10,6 +10,7 @@
 #include "core/isa.h"
 #include "core/pool.h"
 #include "core/trace.h"
+#include "kernels/blas.h"
 #include "python/convert.h"
 #include "python/dlpack.h"
 #include "python/entry.h"
@@ -196,6 +197,11 @@ std::vector<PyMethodDef> setting_functions() {
                   [](Arguments a) {
                     const int64_t count = as_int(a[0], "the count");
                     set_num_threads(static_cast<int>(std::clamp<int64_t>(count, INT_MIN, INT_MAX)));
+                    return none();
+                  }),
+      function<0>("load_blas",
+                  [](Arguments) {
+                    kernels::load_blas();
                     return none();
                   }),
       function<0>("start_trace", [](Arguments) { return PyBool_FromLong(start_trace()); }),

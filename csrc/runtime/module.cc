@@ -102,8 +102,8 @@ WriteBack read_write_back(PyObject* object, const Plan& plan) {
 PyObject* plan_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   return guarded("Plan", [&] {
     if (keywords) fail(ErrorKind::TypeError, "takes only positional arguments");
-    const auto [inputs, results, fixed, steps, write_backs, arena_bytes, scratch_bytes, threads,
-                brief, blame] = fields<10>(args);
+    const auto [inputs, results, fixed, steps, write_backs, stoppable, arena_bytes, scratch_bytes,
+                threads, brief, blame] = fields<11>(args);
     auto plan = std::make_unique<Plan>();
     plan->inputs = read_each(inputs, read_type);
     plan->results = read_each(results, read_type);
@@ -111,6 +111,7 @@ PyObject* plan_new(PyTypeObject* type, PyObject* args, PyObject* keywords) {
     plan->steps = read_each(steps, [&](PyObject* step) { return read_step(step, *plan); });
     plan->write_backs =
         read_each(write_backs, [&](PyObject* write) { return read_write_back(write, *plan); });
+    plan->stoppable = as_int(stoppable, "stoppable");
     plan->arena_bytes = as_int(arena_bytes, "arena_bytes");
     plan->scratch_bytes = as_int(scratch_bytes, "scratch_bytes");
     plan->threads = as_int(threads, "threads");

@@ -4,6 +4,7 @@
 
 #include "core/allocator.h"
 #include "core/pool.h"
+#include "core/sanitizer.h"
 #include "core/trace.h"
 #include "kernels/copy.h"
 #include "lazy/lazy.h"
@@ -117,7 +118,9 @@ Ref Plan::run(std::span<PyObject* const> arguments) const {
   {
     const GilRelease release(!brief);
     for (const Gather& gather : gathers) kernels::copy(gather.strided, gather.dense);
-    run_steps(steps, bases.data(), memory.as<char>() + arena_bytes, owner);
+    set_accessible(bases[0], arena_bytes, false);
+    run_steps(steps, stoppable, bases.data(), memory.as<char>() + arena_bytes, owner);
+    set_accessible(bases[0], arena_bytes, true);
     for (size_t i = 0; i < write_backs.size(); ++i) {
       const Array source = write_backs[i].source.resolve(bases.data());
       if (source.data != targets[i].data) kernels::copy(source, targets[i]);

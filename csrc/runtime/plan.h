@@ -24,6 +24,7 @@ struct Plan {
   Tensors fixed;
   std::vector<Step> steps;
   std::vector<WriteBack> write_backs;
+  int64_t stoppable = 0;    // how many steps come before any that writes to an input
   int64_t arena_bytes = 0;  // a multiple of kAlignment
   int64_t scratch_bytes = 0;
   int64_t threads = 0;        // that the tasks were made for, or 0 where any number will do

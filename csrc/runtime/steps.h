@@ -61,8 +61,9 @@ struct StepError : Error {
   int64_t step;
 };
 
-// Stops at the first step that fails, with a StepError. `scratch` suffices for any one launch.
-// A trace knows the steps by their `owner`.
-void run_steps(std::span<const Step> steps, void* const* bases, char* scratch, const void* owner);
+// Stops at the first step that fails, with a StepError. Ctrl-C stops only the first `stoppable`
+// steps. `scratch` suffices for any one launch. A trace knows the steps by their `owner`.
+void run_steps(std::span<const Step> steps, int64_t stoppable, void* const* bases, char* scratch,
+               const void* owner);
 
 }  // namespace proa::runtime

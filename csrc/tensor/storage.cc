@@ -3,12 +3,13 @@
 #include <new>
 
 #include "core/allocator.h"
+#include "core/sanitizer.h"
 
 namespace proa {
 namespace {
 
 // Up to here the elements follow the block itself, which saves small ops an allocation.
-constexpr size_t kInlineBytes = 256;
+constexpr size_t kInlineBytes = kSanitized ? 0 : 256;
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 #include "kernels/convolution/depthwise.h"
 
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/panels/tables.h"
 #include "kernels/panels/vector_units.h"
@@ -102,6 +103,7 @@ void convolve_depthwise(const Plan& plan, const Operands<T>& operands) {
     Taps taps;
     const Interval rows = Interval{0, g.positions() / width}.part(task, plan.tasks);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
+      if (row % 16 == 0) check_interrupt();
       const int64_t start = row * width * g.groups;
       T* target = operands.target + start;
       for (int64_t x = 0, end; x < width; x = end) {

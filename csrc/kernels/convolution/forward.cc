@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/convolution/depthwise.h"
 #include "kernels/convolution/patches.h"
@@ -142,6 +143,7 @@ bool run_panels(const Plan& plan, const Operands<T>& operands, const T* packed, 
     Worker<T> worker(plan, operands, packed, panels.begin);
     Interval pairs = Interval{0, plan.blocks * panels.size()}.part(task, plan.tasks);
     while (pairs.size() > 0 && finite) {
+      check_interrupt();
       const int64_t first = panels.begin + pairs.begin % panels.size();
       const Interval own{first, std::min(panels.end, first + pairs.size())};
       if (!worker.run(plan.block(pairs.begin / panels.size()), own)) finite = false;

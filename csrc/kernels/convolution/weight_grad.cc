@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/convolution/patches.h"
 #include "kernels/convolution/pointwise.h"
@@ -124,6 +125,7 @@ void sum_blocks(const Plan& plan, Interval blocks, Interval panels, const T* sou
   for (int64_t number = 0; number < slabs; ++number) {
     const Interval slab = panels.part(number, slabs);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+      check_interrupt();
       worker.run(plan.block(block), slab, totals.as<T>(), block == blocks.begin);
     }
     unpack_weight_grad(plan, totals.as<T>(), slab, weight);

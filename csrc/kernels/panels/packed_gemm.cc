@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/interrupt.h"
 #include "core/pool.h"
 #include "kernels/panels/interleave.h"
 #include "kernels/panels/product.h"
@@ -113,6 +114,7 @@ void multiply_packed(const Gemm<T>& g, const T* packed, const Epilogue<T>& epilo
   LeftBlock<T> left(g);
   for (int64_t top = 0; top < g.m; top += left.most_rows) {
     for (int64_t number = 0; number < left.term_blocks; ++number) {
+      check_interrupt();
       const Gemm<T> block = left.terms_of(g.rows(top, std::min(left.most_rows, g.m - top)), number);
       const T* panels = packed + number * left.most_terms * width;
       const bool is_last = number + 1 == left.term_blocks;

@@ -133,9 +133,10 @@ def repeat_interleave(
 def _repeated(counts: Tensor, total: int | None) -> Tensor:
     if counts.dtype.is_floating_point:
         raise DTypeError(f"repeats must be integers, but is {counts.dtype.name}")
-    # With `abs`, a negative count cannot hide in a total of 0.
-    size = _as_size(ops.sum(ops.abs(cast_to(counts, int64)))) if total is None else total
-    return ops.repeated_positions(counts, size)
+    if total is None:
+        # Neither a negative count nor huge ones that wrap around can hide in a total of 0.
+        total = _as_size(ops.sum(ops.minimum(ops.abs(cast_to(counts, int64)), 1 << 44)))
+    return ops.repeated_positions(counts, total)
 
 
 @library_function

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from proa import _C
+from proa._errors import OutOfMemoryError, ShapeError
 from proa.ir import OpDesc, SourceLine
 from proa.runtime._in_place import updated_in_place
 from proa.runtime._memory import Lifetime, aligned, place
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # A plan that touches fewer elements is over before handing back the GIL would pay.
 _BRIEF_ELEMENTS = 1 << 14
 _STEP_ELEMENTS = 64  # what starting a step costs, in the same unit
+
+_MOST_BYTES = 1 << 62
 
 _ARENA = 0  # the first base; then come the inputs, the results and the fixed tensors
 
@@ -74,6 +77,9 @@ def lower(
     work = _STEP_ELEMENTS * len(steps)
     work += sum([h.numel for handles in uses for h in handles if h is not None])
 
+    if work > _MOST_BYTES // 8 or arena_bytes > _MOST_BYTES:
+        _check_countable(uses, arena_bytes)
+
     def operand(handle: HostTensorHandle | None) -> tuple[object, ...] | None:
         if handle is None:
             return None
@@ -87,6 +93,7 @@ def lower(
         fixed,
         [(list(map(operand, uses[i])), *_action(step)) for i, step in enumerate(steps)],
         [(position, operand(handle)) for position, handle in sources.items()],
+        _first_use(shared, uses),
         arena_bytes,
         scratch_bytes,
         threads,
@@ -94,6 +101,25 @@ def lower(
         _Blame(steps, origins),
     )
     return Lowered(plan, arena_bytes, scratch_bytes)
+
+
+def _check_countable(uses: Sequence[Sequence[HostTensorHandle | None]], arena_bytes: int) -> None:
+    """Python's sizes have no bound, but the native loop's would wrap around."""
+    for handle in [handle for handles in uses for handle in handles if handle is not None]:
+        if handle.numel * handle.dtype.itemsize >= 1 << 63:
+            raise ShapeError(f"shape {handle.shape} has too many elements")
+    if arena_bytes > _MOST_BYTES:
+        raise OutOfMemoryError(f"cannot allocate {arena_bytes} bytes for a program's intermediates")
+
+
+def _first_use(
+    buffers: Collection[Buffer], uses: Sequence[Sequence[HostTensorHandle | None]]
+) -> int:
+    """From the first step that updates an input in place, Ctrl-C must wait for the plan's end."""
+    for index, handles in enumerate(uses if buffers else ()):
+        if any(handle is not None and handle.buffer in buffers for handle in handles):
+            return index
+    return len(uses)
 
 
 def _is_whole_temporary(handle: HostTensorHandle) -> bool:

@@ -94,7 +94,16 @@ def print_tile_loop() -> Function:
         with function.when(function.let(f"icmp slt i64 {rows}, {header.tile_rows}"), rare=True):
             function.zero("%scratch", header.bases)
         _print_steps(function, header, bases, pointers, tile.index, rows)
+        following = function.add(tile.index, header.tile_rows)
+        tile.following = function.let(f"select i1 {_poll(function)}, i64 %end, i64 {following}")
     return function
+
+
+def _poll(function: Function) -> str:
+    """Whether to stop. The runtime's function that looks for Ctrl-C lies after the status."""
+    poll = function.let(f"load ptr, ptr {function.advance('%status', 'ptr', 1)}")
+    function.run(f"call void {poll}(ptr %status)")
+    return function.let(f"icmp ne i32 {function.let('load i32, ptr %status')}, 0")
 
 
 def _print_steps(
