@@ -51,5 +51,9 @@ set_source_files_properties(${glue} "${CMAKE_BINARY_DIR}/generated/ops.cc" PROPE
 set_source_files_properties("${CMAKE_BINARY_DIR}/generated/entries.cc"
   "${CMAKE_BINARY_DIR}/generated/kernel_calls.cc" PROPERTIES COMPILE_OPTIONS -O1)
 
+if(PROA_SANITIZE)
+  include(cmake/Sanitize.cmake)
+endif()
+
 install(TARGETS _C DESTINATION proa)
 install(DIRECTORY "${CMAKE_BINARY_DIR}/python/proa" DESTINATION .)

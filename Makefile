@@ -9,9 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 BUILD_TOOLS := cmake ninja PyYAML scikit-build-core scipy-openblas32
 # The package points at src/, and `make build` puts the compiled and generated files there.
 INSTALL = $(BIN)/python -m pip install --quiet --no-build-isolation -Cwheel.cmake=false --editable
-CPP_FILES = $(shell find csrc -name '*.cc' -o -name '*.h')
+CPP_FILES = $(shell find csrc tests -name '*.cc' -o -name '*.h')
 
-.PHONY: build demo test test-full oclgrind lint format bench chart docs clean
+.PHONY: build demo test test-full oclgrind sanitize fuzz lint format bench chart docs clean
 
 build: $(VENV)/.has-base
 	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
@@ -33,6 +33,13 @@ test-full: lint
 oclgrind: $(VENV)/.has-test build
 	oclgrind --data-races --uniform-writes --check-api \
 		$(BIN)/python -m pytest -n auto --full -m oclgrind tests/opencl
+
+sanitize: $(VENV)/.has-test
+	@MAKEFLAGS= tools/sanitize.sh $(ARGS)
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.has-test $(VENV)/.has-fuzz build
+	$(BIN)/python -m tests.fuzz.search --seconds $(FUZZ_SECONDS) $(ARGS)
 
 lint: $(VENV)/.has-base
 	@$(MAKE) --no-print-directory -j2 $(VENV)/.has-test build
