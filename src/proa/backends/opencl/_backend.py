@@ -68,6 +68,8 @@ class ClBackend(DeviceBackend):
         return compiler.partition(program, own) if own else program.ops
 
     def create_handle(self, shape: Sequence[int], dtype: DType) -> ClTensorHandle:
+        if any(size < 0 for size in shape):
+            raise ValueError(f"create_handle: sizes must not be negative, but are {tuple(shape)}")
         return ClTensorHandle(self, shape, dtype).allocate().clear()
 
     def to_device(self, tensor: Tensor) -> ClTensorHandle:

@@ -8,6 +8,7 @@ import os
 import threading
 import weakref
 from collections import deque
+from contextlib import suppress
 from typing import Self
 
 from proa._errors import OutOfMemoryError
@@ -118,7 +119,8 @@ def _abandon_devices() -> None:
 def _finish_queues() -> None:
     """A driver that is unloaded in the middle of its work may crash."""
     for device in list(_devices):
-        device.queue.finish()
+        with suppress(cl.Error):
+            device.queue.finish()
 
 
 os.register_at_fork(after_in_child=_abandon_devices)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from proa import _debug
 from proa.backends.opencl._generated_loops import launch_of, target_of, view_of
+from proa.backends.opencl._handles import ClTensorHandle
 from proa.backends.opencl._launches import Launch
 from proa.backends.opencl._workload import ClBaseWorkload
-from proa.compiler import is_fusible, opencl
+from proa.compiler import Buffer, is_fusible, opencl
+from proa.compiler.opencl import GridCall
 from proa.runtime import GroupQueueDescriptor
 
 
@@ -38,7 +39,9 @@ class ClFusedWorkload(ClBaseWorkload[GroupQueueDescriptor]):
             for buffer in call.buffers:
                 if buffer not in handles:
                     handles[buffer] = self.temporary((buffer.size,), buffer.dtype)
-            sizes = [count.bit_length() for count in call.items]  # near ones share a choice
-            make = functools.partial(launch_of, call, handles)
-            launches += self.tune(sizes, call.group_sizes, lambda n: [make(n)], call.work)  # noqa: B023
+            launches += self._tuned(call, handles)
         return launches
+
+    def _tuned(self, call: GridCall, handles: dict[Buffer, ClTensorHandle]) -> Sequence[Launch]:
+        key = [count.bit_length() for count in call.items]  # sizes that are near share a choice
+        return self.tune(key, call.group_sizes, lambda n: [launch_of(call, handles, n)], call.work)

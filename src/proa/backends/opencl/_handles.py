@@ -126,7 +126,7 @@ def resident(constant: ConstTensorHandle, backend: ClBackend) -> ClTensorHandle:
     """The device's copy of a constant, which is made once and lives as long as the constant."""
     copies = _resident.setdefault(constant, {})
     if backend not in copies:
-        copies[backend] = frozen(backend.to_device(cast(Tensor, constant.buffer.memory)))
+        copies[backend] = frozen(backend.to_device(constant.download()))
         copies[backend].weak = constant.weak
     return copies[backend]
 

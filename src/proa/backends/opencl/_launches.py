@@ -57,9 +57,12 @@ class Launch:
     def handles(self) -> list[ClTensorHandle]:
         return [argument for argument in self.arguments if isinstance(argument, ClTensorHandle)]
 
+    @property
+    def local_bytes(self) -> int:
+        return sum([argument.nbytes for argument in self.arguments if isinstance(argument, Local)])
+
     def exceeds_limits(self, device: ClDevice) -> bool:
         """Those of the device. A kernel's own may be lower, and are known once it is built."""
-        local = sum([a.nbytes for a in self.arguments if isinstance(a, Local)])
         axes = zip(self.local_size, device.max_group_shape, strict=False)
         too_many = math.prod(self.local_size) > device.max_group_size or any(a > b for a, b in axes)
-        return local > device.local_bytes or (too_many and not self.may_shrink)
+        return self.local_bytes > device.local_bytes or (too_many and not self.may_shrink)

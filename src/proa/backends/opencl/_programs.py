@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from proa import _debug
 from proa._debug import Level
@@ -28,28 +28,48 @@ class BuildError(RuntimeError):
     __module__ = "proa.backends.opencl"
 
 
+class _Built(NamedTuple):
+    program: cl._Program
+    limits: dict[str, tuple[int, int]]
+    spare: dict[str, cl.Kernel]  # made to ask for the limits; pyopencl is slow to make one
+
+
 class Programs:
     """Use it only inside `with device:`."""
 
     def __init__(self, device: ClDevice) -> None:
         self._device = device
-        self._built: OrderedDict[str, cl._Program] = OrderedDict()
+        self._built: OrderedDict[str, _Built] = OrderedDict()
         self.builds = 0  # from source
 
     def kernel(self, source: str, name: str) -> cl.Kernel:
         """A new kernel object, which has arguments of its own."""
-        self.build_together([source])
-        self._built.move_to_end(source)
-        return cl.Kernel(self._built[source], name)
+        built = self._find(source)
+        return built.spare.pop(name, None) or cl.Kernel(built.program, name)
+
+    def limits(self, source: str, name: str) -> tuple[int, int]:
+        """The kernel's largest group, and the local memory that it needs beside its arguments'."""
+        built = self._find(source)
+        if name not in built.limits:
+            kernel = built.spare[name] = cl.Kernel(built.program, name)
+            info, raw = cl.kernel_work_group_info, self._device.raw
+            largest = kernel.get_work_group_info(info.WORK_GROUP_SIZE, raw)
+            built.limits[name] = largest, kernel.get_work_group_info(info.LOCAL_MEM_SIZE, raw)
+        return built.limits[name]
 
     def build_together(self, sources: Iterable[str]) -> None:
         """Builds those that are new in few programs, so no two may define the same name."""
         missing = [source for source in dict.fromkeys(sources) if source not in self._built]
         for start in range(0, len(missing), _BATCH):
             batch = missing[start : start + _BATCH]
-            self._built.update(dict.fromkeys(batch, self._load("\n".join(batch))))
+            self._built.update(dict.fromkeys(batch, _Built(self._load("\n".join(batch)), {}, {})))
         while len(self._built) > _MOST_SOURCES:
             self._built.popitem(last=False)
+
+    def _find(self, source: str) -> _Built:
+        self.build_together([source])
+        self._built.move_to_end(source)
+        return self._built[source]
 
     def _load(self, source: str) -> cl._Program:
         device = self._device

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from proa.runtime import QueueDescriptor
 from proa.runtime._lowering import Origin, blame
 
 _STATUS_WORDS = 4  # of 64 bits: which launch it was, and three details
+_SLACK = 8  # a value takes no block that is more than this many times its size
 
 
 class LimitError(RuntimeError):
@@ -82,9 +83,11 @@ class LaunchSequence:
         ]
         fixed = {memory: memory.block for each in uses for memory in each if memory.block}
         passing = [[memory for memory in each if memory not in fixed] for each in uses]
-        return fixed | _by_liveness(passing, self._device.pool, exact=self._device.is_simulator)
+        slack = 1 if self._device.is_simulator else _SLACK
+        return fixed | _by_liveness(passing, self._device.pool, slack)
 
     def _bind(self, launch: Launch, origin: Origin) -> _Bound:
+        group = fitted_group(self._device, launch)
         kernel = self._device.programs.kernel(launch.source, launch.name)
         values: list[object] = []
         for argument in launch.arguments:
@@ -103,7 +106,6 @@ class LaunchSequence:
             raise TypeError(f"{launch.name} takes {kernel.num_args} arguments, not {len(values)}")
         for index, value in enumerate(values):
             kernel.set_arg(index, value)
-        group = fitted_group(self._device, launch, kernel)
         total = [-(-n // size) * size for n, size in zip(launch.global_size, group, strict=True)]
         return _Bound(kernel, tuple(total), group, origin)
 
@@ -127,18 +129,15 @@ class LaunchSequence:
             add_span(origin.data, origin.backend, begin + shift, end + shift)
 
 
-def fitted_group(device: ClDevice, launch: Launch, kernel: cl.Kernel) -> tuple[int, ...]:
-    """The launch's local size, once the kernel's arguments are set. Raises `LimitError`."""
-    info = cl.kernel_work_group_info
-    most = min(kernel.get_work_group_info(info.WORK_GROUP_SIZE, device.raw), device.max_group_size)
+def fitted_group(device: ClDevice, launch: Launch) -> tuple[int, ...]:
+    """The launch's local size, within its kernel's limits. Raises `LimitError`."""
+    most, local_bytes = device.programs.limits(launch.source, launch.name)
+    most, local_bytes = min(most, device.max_group_size), local_bytes + launch.local_bytes
     first, *rest = launch.local_size
-    while launch.may_shrink and first > max(
-        min(most // math.prod(rest), device.max_group_shape[0]), 1
-    ):
+    room = min(most // math.prod(rest), device.max_group_shape[0])
+    while launch.may_shrink and first > max(room, 1):
         first //= 2
-    local_bytes = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device.raw)
-    too_large = first * math.prod(rest) > most or local_bytes > device.local_bytes
-    if too_large or launch.exceeds_limits(device):
+    if first > room or local_bytes > device.local_bytes or launch.exceeds_limits(device):
         raise LimitError(
             f"{launch.name} needs groups of {tuple(launch.local_size)} with {local_bytes} bytes of "
             f"local memory, but {device.name} gives it {most} work-items and {device.local_bytes}"
@@ -159,9 +158,7 @@ def _plain(argument: Local | np.generic | float | None, origin: Origin) -> objec
     return np.int32(argument)
 
 
-def _by_liveness(
-    uses: Sequence[Sequence[Memory]], pool: Pool, exact: bool
-) -> Mapping[Memory, Block]:
+def _by_liveness(uses: Sequence[Sequence[Memory]], pool: Pool, slack: int) -> dict[Memory, Block]:
     """Memories that no launch needs at the same time share a block.
 
     Each block is a buffer of its own, since a device limits the size of one far below its memory.
@@ -175,9 +172,7 @@ def _by_liveness(
             if memory in slots:
                 continue
             size = pool.rounded(memory.nbytes)
-            fitting = [
-                n for n, held in free.items() if held and (n == size or (n > size and not exact))
-            ]
+            fitting = [n for n, held in free.items() if held and size <= n <= slack * size]
             if fitting:
                 slots[memory] = free[min(fitting)].pop()
             else:

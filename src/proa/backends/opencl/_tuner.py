@@ -6,12 +6,14 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from proa import _debug
 from proa._debug import Level
+from proa._errors import OutOfMemoryError
 from proa.backends.opencl._device import ClDevice
 from proa.backends.opencl._launches import Launch
 from proa.backends.opencl._platforms import cl
@@ -58,7 +60,7 @@ class Tuner(Generic[C]):
         if description not in device.tuned:
             try:
                 device.tuned[description] = int(cached(description, self._fastest))
-            except _OutOfTimeError:
+            except (_OutOfTimeError, OutOfMemoryError):
                 device.tuned[description] = first
         best = device.tuned[description]
         return launches if best == first else next(self.fitting([best, first]))[1]
@@ -76,8 +78,7 @@ class Tuner(Generic[C]):
             try:
                 for launch in launches:
                     if not launch.may_shrink and 0 not in launch.global_size:
-                        kernel = self._device.programs.kernel(launch.source, launch.name)
-                        fitted_group(self._device, launch, kernel)
+                        fitted_group(self._device, launch)
             except (LimitError, BuildError) as error:
                 # Some compilers refuse a kernel for needing too many registers or too much memory.
                 _debug.show(Level.TIMINGS, f"left out {self.candidates[position]}: {error}")
@@ -113,17 +114,16 @@ class Tuner(Generic[C]):
         blocks = [device.pool.take(memory.nbytes) for memory in memories]
         for block in blocks:
             cl.enqueue_fill_buffer(device.queue, block.buffer, np.uint8(0), 0, block.buffer.size)
-        try:
-            sequence = LaunchSequence(device, [(x, self._origin) for x in launches], memories)
-        except LimitError:
-            return math.inf
         best = math.inf
-        for run in range(_TIMED_RUNS):
-            events = sequence.enqueue(blocks)
-            device.queue.finish()
-            best = min(best, sum([event.profile.end - event.profile.start for event in events]))
-            if run and time.monotonic() > deadline:
-                break
+        # A driver may find out only now that a kernel needs more than the device has.
+        with suppress(LimitError, cl.Error):
+            sequence = LaunchSequence(device, [(x, self._origin) for x in launches], memories)
+            for run in range(_TIMED_RUNS):
+                events = sequence.enqueue(blocks)
+                device.queue.finish()
+                best = min(best, sum([event.profile.end - event.profile.start for event in events]))
+                if run and time.monotonic() > deadline:
+                    break
         return best
 
 
