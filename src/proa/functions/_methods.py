@@ -414,7 +414,8 @@ class TensorMethods:
 
 
 def attach_methods() -> None:
-    of_any_class = vars(type("Empty", (), {})).keys()
+    class Empty: ...
+
     for name, member in vars(TensorMethods).items():
-        if name not in of_any_class:
+        if name not in vars(Empty):
             setattr(Tensor, name, member)

@@ -64,7 +64,8 @@ def _converted(code: CodeType, file: str, module_file: Any, only_calls: bool) ->
     flags = __future__.annotations.compiler_flag
     result = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     for _ in range(2):
-        result = next(part for part in result.co_consts if isinstance(part, CodeType))
+        # By name, since from Python 3.14 on a function's annotations have code of their own.
+        (result,) = (x for x in result.co_consts if isinstance(x, CodeType) and x.co_name == BLOCK)
     return _marked(result, code.co_name).replace(co_qualname=code.co_qualname)
 
 

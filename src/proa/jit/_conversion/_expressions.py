@@ -186,7 +186,13 @@ class Expressions(ast.NodeTransformer):
             part.ifs = [hook("truth", condition) for condition in part.ifs]
         return hook("new", node)
 
-    visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _comprehension
+    visit_ListComp = visit_SetComp = visit_GeneratorExp = _comprehension
+
+    def visit_DictComp(self, node: ast.DictComp) -> ast.expr:
+        result = self._comprehension(node)
+        if not node.value:  # `{**part for part in parts}`
+            node.key = hook("mapping", node.key)
+        return result
 
 
 def _deferred(value: ast.expr) -> ast.expr:

@@ -26,11 +26,16 @@ def definition_of(code: CodeType, module_file: str | None) -> Definition | None:
     """A fresh tree. None where there is no text, or where it no longer compiles to `code`."""
     file = module_file if code.co_filename.startswith("<frozen") else code.co_filename
     for _ in range(2):
-        source = _parsed("".join(linecache.getlines(file or "")) or _command())
+        source = _parsed("".join(linecache.getlines(file or "") or _typed(code)) or _command())
         if source and (found := source.find(code)):
             return found._replace(node=pickle.loads(pickle.dumps(found.node)))
         linecache.checkcache(file or "")  # the module may have been reloaded
     return None
+
+
+def _typed(code: CodeType) -> list[str]:
+    """The lines that were typed at the prompt, which Python keeps from 3.13 on."""
+    return list(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
 
 
 def _command() -> str:

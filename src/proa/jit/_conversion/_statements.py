@@ -46,7 +46,8 @@ def convert_function(node: ast.FunctionDef, expressions: Expressions) -> None:
     global_, nonlocal_ = declared(node.body, ast.Global), declared(node.body, ast.Nonlocal)
     shared = {name for name in nonlocal_ if expressions.is_local(name)}
     assigned = bound(node.body) - global_ - nonlocal_
-    expressions.scopes.append((assigned | {x.arg for x in parameters(node)}, global_))
+    given = {x.arg for x in parameters(node)} | {x.name for x in getattr(node, "type_params", ())}
+    expressions.scopes.append((assigned | given, global_))
     body = _Statements(node, expressions).block(node.body)
     expressions.scopes.pop()
     # `nonlocal` in a closure needs a binding here, though it never runs.
