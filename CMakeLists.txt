@@ -11,8 +11,9 @@ find_package(Threads REQUIRED)
 include(cmake/OpenBLAS.cmake)
 
 # The generator rewrites only the files that changed, and the stamp says that it has run.
-file(GLOB_RECURSE rule_files CONFIGURE_DEPENDS src/proa/rules/*.py src/proa/rules/*.yaml)
-list(FILTER rule_files EXCLUDE REGEX "/_generated/")
+# The globs pass over rules/_generated, whose arrival would otherwise configure the build again.
+file(GLOB rule_files CONFIGURE_DEPENDS src/proa/rules/*.py src/proa/rules/ops/*.yaml)
+file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS src/proa/rules/[a-z]*/*.py)
 set(generated ops.h ops.cc entries.cc kernels.h kernel_calls.cc scalar_maths.h loops.h
               loops_0.cc loops_1.cc loops_2.cc loops_3.cc)
 list(TRANSFORM generated PREPEND "${CMAKE_BINARY_DIR}/generated/")
@@ -21,7 +22,7 @@ add_custom_command(
   BYPRODUCTS ${generated}
   COMMAND Python::Interpreter "${CMAKE_SOURCE_DIR}/tools/generate.py" "${CMAKE_BINARY_DIR}"
   COMMAND "${CMAKE_COMMAND}" -E touch rules.stamp
-  DEPENDS ${rule_files} tools/generate.py
+  DEPENDS ${rule_files} ${generator_files} tools/generate.py
   COMMENT "Generating from the rules")
 add_custom_target(rules DEPENDS rules.stamp)
 
