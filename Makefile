@@ -12,6 +12,7 @@ INSTALL = $(BIN)/python -m pip install --quiet --no-build-isolation -Cwheel.cmak
 CPP_FILES = $(shell find csrc tests -name '*.cc' -o -name '*.h')
 
 .PHONY: build demo test test-full oclgrind sanitize fuzz lint format bench chart docs clean
+.PHONY: check-install check-aarch64
 
 build: $(VENV)/.has-base
 	@test -f build/build.ninja || $(BIN)/cmake -S . -B build -G Ninja --log-level=WARNING \
@@ -63,6 +64,12 @@ chart: $(VENV)/.has-plot
 docs: build
 	cp build/ops.md docs/ops.md
 	$(BIN)/python -m proa.compat._coverage > docs/pytorch-coverage.md
+
+check-install:
+	$(PYTHON) tools/check_install.py
+
+check-aarch64: $(VENV)/.has-test build
+	tools/check_aarch64.sh $(ARGS)
 
 clean:
 	git clean -fdX -e '!/$(VENV)/' -- build src docs
