@@ -51,7 +51,7 @@ def import_array(ndarray: NDArray[Any], *, shared: bool) -> Tensor:
     return _announce(tensor, shared)
 
 
-def from_dlpack(source: Any) -> Tensor:
+def from_dlpack(source: Any, /) -> Tensor:
     """A tensor on the memory of any CPU array that has `__dlpack__`, or of a DLPack capsule."""
     if hasattr(source, "__dlpack__"):
         try:

@@ -93,6 +93,7 @@ ANY_BATCH = lines("""
     lib.stack([x, y]), lib.stack((x, y), -1), lib.stack([s, s]), lib.hstack([x, y])
     lib.hstack([v, s]), lib.vstack([v, x])
     c.split(2, 2), c.split([1, 0, 4], 2), c.chunk(2, 2), c.chunk(4, dim=2), x.unbind(1)
+    c.split(split_size=2, dim=2), lib.split(c, split_size_or_sections=2, dim=2)
     x[:, :0].chunk(2, 1), x[:, :0].split(2, 1), x.split([1, x.shape[0] - 1])
     x.repeat(2, 1), x.repeat((2, 1, 2)), s.repeat(3), v.repeat(0), v.repeat(x.shape[0], 1)
     x.flip(0), lib.flip(c, (0, -1)), c.flip(1, 2), lib.flip(x, dims=[1]), s.flip(0)

@@ -61,7 +61,7 @@ class _FixedGradMode(_GradMode):
 
     _mode: bool
 
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+    def __new__(cls, function: Callable[..., Any] | None = None, /) -> Any:
         return super().__new__(cls) if function is None else cls()(function)
 
     def __init__(self) -> None:

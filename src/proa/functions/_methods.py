@@ -214,7 +214,7 @@ class TensorMethods:
     nelement = _shapes.numel
     reshape_as = _shapes.reshape_as
     size = _shapes.size
-    split = _shapes.split
+    split = _shapes.split_method
     squeeze = _shapes.squeeze
     stride = _shapes.stride
     t = _shapes.t

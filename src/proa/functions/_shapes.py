@@ -240,6 +240,14 @@ def split(tensor: Tensor, split_size_or_sections: Dims, dim: int = 0) -> tuple[T
     return tuple(ops.slice(tensor, dim, start, start + sizes) for start in offsets)
 
 
+def _split_tensor(input: Tensor, split_size: Dims, dim: int = 0) -> tuple[Tensor, ...]:
+    """As `proa.split`, whose second parameter has another name."""
+    return split(input, split_size, dim)
+
+
+split_method = alias("split", _split_tensor)
+
+
 @library_function
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into at most `chunks` pieces."""

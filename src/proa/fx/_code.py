@@ -43,7 +43,7 @@ class PythonCode(NamedTuple):
 
 
 def python_code(graph: Graph) -> PythonCode:
-    graph.check_order()
+    graph._check_order()
     return _Printer(graph).code()
 
 

@@ -143,7 +143,7 @@ class Graph:
 
     def lint(self) -> None:
         """Raises if the graph could not run."""
-        self.check_order()
+        self._check_order()
         for node in self.nodes if self.owning_module is not None else ():
             if node.op in ("get_attr", "call_module"):
                 try:
@@ -153,7 +153,7 @@ class Graph:
                 if node.op == "call_module" and not isinstance(found, Module):
                     raise RuntimeError(f"node {node}: {node.target!r} is not a Module")
 
-    def check_order(self) -> None:
+    def _check_order(self) -> None:
         defined: set[Node] = set()
         for node in self.nodes:
             _check_target(node.op, node.target)

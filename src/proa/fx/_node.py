@@ -17,7 +17,7 @@ _UPDATES = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift
 UPDATING_OPERATORS = tuple(getattr(operator, f"i{name}") for name in _UPDATES.split())
 
 
-def map_aggregate(nest: Any, fn: Callable[[Any], Any]) -> Any:
+def map_aggregate(nest: Any, /, fn: Callable[[Any], Any]) -> Any:
     """The nest of tuples, lists, dicts and slices, with `fn` of each leaf."""
     if isinstance(nest, tuple):
         items = [map_aggregate(item, fn) for item in nest]
@@ -31,7 +31,7 @@ def map_aggregate(nest: Any, fn: Callable[[Any], Any]) -> Any:
     return fn(nest)
 
 
-def map_arg(nest: Any, fn: Callable[[Node], Any]) -> Any:
+def map_arg(nest: Any, /, fn: Callable[[Node], Any]) -> Any:
     """The nest with `fn` of each node."""
     return map_aggregate(nest, lambda leaf: fn(leaf) if isinstance(leaf, Node) else leaf)
 

@@ -32,9 +32,9 @@ _PARTS = {
     "jit/_saved/module.py": Treatment.CONVERT,
     "autograd/_backward.py": Treatment.TRUST,
     "autograd/_recorder.py": Treatment.TRUST,
-    **dict.fromkeys(("autograd/", "func/", "utils/checkpoint"), Treatment.FOLLOW),
+    **dict.fromkeys(("autograd/", "func/", "utils/_checkpoint"), Treatment.FOLLOW),
     **dict.fromkeys(
-        ("_", "functions/", "linalg", "nn/functional/", "nn/init.py", "nn/_parameter.py"),
+        ("_", "functions/", "linalg", "nn/functional/", "nn/_init.py", "nn/_parameter.py"),
         Treatment.TRUST,
     ),
     **dict.fromkeys(

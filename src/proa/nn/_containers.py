@@ -82,25 +82,25 @@ class _List(_Holder[T]):
         joined = self[:0]
         return joined.extend(self).extend(items)
 
-    def append(self, item: T) -> Self:
+    def append(self, item: T, /) -> Self:
         number = len(self)
         while str(number) in self._members:  # a slice of a Sequential keeps its members' names
             number += 1
         self._put(str(number), item)
         return self
 
-    def extend(self, items: Iterable[T]) -> Self:
+    def extend(self, items: Iterable[T], /) -> Self:
         for item in list(items):
             self.append(item)
         return self
 
-    def insert(self, index: int, item: T) -> Self:
+    def insert(self, index: int, item: T, /) -> Self:
         *items, added = self.append(item)
         items.insert(index, added)
         self._renumber(items)
         return self
 
-    def pop(self, index: int = -1) -> T:
+    def pop(self, index: int = -1, /) -> T:
         item = self[index]
         del self[index]
         return item
@@ -184,7 +184,7 @@ class _Dict(_Holder[T]):
     def items(self) -> ItemsView[str, T]:
         return self._own(self._role).items()
 
-    def update(self, items: _Named[T] | Self) -> None:
+    def update(self, items: _Named[T] | Self, /) -> None:
         for key, item in dict(items).items():
             self[key] = item
 
@@ -213,7 +213,7 @@ class ParameterDict(_OfParameters, _Dict[Tensor]):
         super().__init__()
         self.update(() if parameters is None else parameters)
 
-    def update(self, items: _Named[Tensor] | Self) -> None:
+    def update(self, items: _Named[Tensor] | Self, /) -> None:
         # As in PyTorch, whose optimizer states go by position, a plain dict is sorted.
         super().update(sorted(items.items()) if type(items) is dict else items)
 

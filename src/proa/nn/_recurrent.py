@@ -15,7 +15,7 @@ from proa.nn import init
 from proa.nn._arguments import check_fraction, shapes_differ
 from proa.nn._layers import new_parameter
 from proa.nn._module import Module
-from proa.nn.utils.rnn import PackedSequence, _Layout
+from proa.nn.utils._rnn import Layout, PackedSequence
 from proa.rules.dtypes import DType
 
 BLOCKS = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
@@ -153,7 +153,7 @@ class RNNBase(Recurrent):
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
-            layout = _Layout(input)
+            layout = Layout(input)
             output, state = self._all_layers(layout.padded(input.data), hx, layout.lengths)
             return layout.packed(output), state
         if self.batch_first and input.ndim == 3:

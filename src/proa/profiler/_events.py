@@ -50,17 +50,6 @@ class Total:
 class Totals(list[Total]):
     """In the order in which each first ran."""
 
-    @classmethod
-    def of(cls, events: Sequence[Event]) -> Totals:
-        totals: dict[Hashable, Total] = {}
-        for event in events:
-            total = totals.setdefault(
-                event._identity, Total(event.name, event.backend, event.source)
-            )
-            total.count += 1
-            total.cpu_time_total += event.duration
-        return cls(totals.values())
-
     def table(self, sort_by: str | None = None, row_limit: int = -1) -> str:
         """A share is of the time in all kernels. A negative `row_limit` shows every row."""
         if sort_by is not None and sort_by not in _SORT_KEYS:
@@ -84,6 +73,15 @@ class Totals(list[Total]):
 
     def __str__(self) -> str:
         return self.table()
+
+
+def totals_of(events: Sequence[Event]) -> Totals:
+    totals: dict[Hashable, Total] = {}
+    for event in events:
+        total = totals.setdefault(event._identity, Total(event.name, event.backend, event.source))
+        total.count += 1
+        total.cpu_time_total += event.duration
+    return Totals(totals.values())
 
 
 def chrome_trace(events: Sequence[Event]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 from proa import _C, _text
-from proa.profiler._events import EAGER, REGION, Event, Totals, chrome_trace
+from proa.profiler._events import EAGER, REGION, Event, Totals, chrome_trace, totals_of
 from proa.serialization._files import writing
 
 
@@ -68,7 +68,7 @@ class profile:
         return self._events
 
     def key_averages(self) -> Totals:
-        return Totals.of(self.events())
+        return totals_of(self.events())
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for Perfetto or chrome://tracing."""

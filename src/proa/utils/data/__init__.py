@@ -1,9 +1,11 @@
 """Datasets, and loading them in batches. See docs/data.md."""
 
+from proa.utils.data import dataloader as dataloader
+from proa.utils.data import dataset as dataset
+from proa.utils.data import sampler as sampler
 from proa.utils.data._collate import default_collate, default_convert
-from proa.utils.data._worker import get_worker_info
-from proa.utils.data.dataloader import DataLoader
-from proa.utils.data.dataset import (
+from proa.utils.data._dataloader import DataLoader
+from proa.utils.data._dataset import (
     ChainDataset,
     ConcatDataset,
     Dataset,
@@ -12,8 +14,7 @@ from proa.utils.data.dataset import (
     TensorDataset,
     random_split,
 )
-from proa.utils.data.distributed import DistributedSampler
-from proa.utils.data.sampler import (
+from proa.utils.data._sampler import (
     BatchSampler,
     RandomSampler,
     Sampler,
@@ -21,6 +22,8 @@ from proa.utils.data.sampler import (
     SubsetRandomSampler,
     WeightedRandomSampler,
 )
+from proa.utils.data._worker import get_worker_info
+from proa.utils.data.distributed import DistributedSampler
 
 __all__ = [
     "BatchSampler",

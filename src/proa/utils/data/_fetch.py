@@ -9,8 +9,8 @@ from typing import Any
 
 from proa.functions import tensor
 from proa.utils.data._collate import default_collate
-from proa.utils.data.dataset import IterableDataset, Subset, TensorDataset
-from proa.utils.data.sampler import BatchSampler
+from proa.utils.data._dataset import IterableDataset, Subset, TensorDataset
+from proa.utils.data._sampler import BatchSampler
 
 
 class Signal(enum.Enum):

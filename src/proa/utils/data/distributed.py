@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 
 from proa.functions import Generator, randperm
 from proa.utils.data._arguments import checked_count
-from proa.utils.data.sampler import Sampler
+from proa.utils.data._sampler import Sampler
 
 __all__ = ["DistributedSampler"]
 
