@@ -37,6 +37,8 @@ BUILT = (
 OPTIONAL = {
     "proa.onnx.load('model.onnx')": "onnx",
     "proa.runtime.load('model.onnx')": "onnx",
+    "proa.compile(proa.sin, backends=['opencl'])(proa.ones(1))": "pyopencl",
+    "proa.compile(proa.sin, backends=['xla'])(proa.ones(1))": "jax",
 }
 
 
