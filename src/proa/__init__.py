@@ -3,6 +3,7 @@
 # ruff: noqa: F403
 
 import importlib as _importlib
+import inspect as _inspect
 import typing as _typing
 from math import e as e
 from math import inf as inf
@@ -10,7 +11,6 @@ from math import nan as nan
 from math import pi as pi
 
 from proa import autograd as autograd
-from proa import functions as _functions
 from proa._C import Tensor as Tensor
 from proa._C import get_default_dtype as get_default_dtype
 from proa._C import get_num_threads as get_num_threads
@@ -21,7 +21,6 @@ from proa._errors import OutOfMemoryError as OutOfMemoryError
 from proa._errors import ShapeError as ShapeError
 from proa._exchange import from_dlpack as from_dlpack
 from proa._exchange import from_numpy as from_numpy
-from proa._generated import functions as _ops
 from proa._generated.functions import *
 from proa._size import Size as Size
 from proa.autograd import enable_grad as enable_grad
@@ -79,15 +78,9 @@ else:
     # Hidden from type checkers: they cannot read a computed `__all__`, and a `__getattr__` would
     # make every misspelt name pass.
     __all__ = [
-        *_ops.__all__,
-        *_functions.__all__,
-        *("DTypeError", "ShapeError", "Size", "Tensor", "autograd", "from_dlpack", "from_numpy"),
-        *("get_default_dtype", "get_num_threads", "set_default_dtype", "set_num_threads"),
-        *("enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"),
-        *("dtype", "bool", "uint8", "int8", "int16", "int32", "int64", "short", "int", "long"),
-        *("float16", "bfloat16", "float32", "float64", "half", "float", "double"),
-        "is_anomaly_enabled",
-        *("e", "inf", "nan", "pi"),
+        name
+        for name, value in globals().items()
+        if not name.startswith("_") and (value is autograd or not _inspect.ismodule(value))
     ]
 
     # Loaded on first use, which keeps `import proa` quick.
