@@ -12,6 +12,7 @@ from proa._capture.joining import UNDEFINED, flattened
 from proa._capture.loops import checked_variables, record_while
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import as_condition
+from proa.autograd._hooks import check_callable
 
 __all__ = ["UNDEFINED", "as_condition", "cond", "is_number", "while_loop"]
 
@@ -24,7 +25,7 @@ def cond(pred: Any, true_fn: Callable[[], T], false_fn: Callable[[], T]) -> T:
     `pred` is a tensor with one element. The functions return nests of tensors and numbers that
     agree in structure, dtypes and numbers of dimensions. In a program both are traced.
     """
-    _check_callable("cond", true_fn=true_fn, false_fn=false_fn)
+    check_callable("cond", true_fn=true_fn, false_fn=false_fn)
     pred = as_condition(pred)
     recorder = _C.recorder_for(pred) if isinstance(pred, Tensor) else None
     if not isinstance(recorder, ProgramRecorder):
@@ -42,7 +43,7 @@ def while_loop(
     but not their dtypes or numbers of dimensions. In a program the functions are traced a few
     times, and a number that changes becomes a 0-d tensor which promotes as the number would.
     """
-    _check_callable("while_loop", cond_fn=cond_fn, body_fn=body_fn)
+    check_callable("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     if not isinstance(loop_vars, list | tuple):
         found = type(loop_vars).__name__
         raise TypeError(f"while_loop: loop_vars must be a list or tuple, not {found}")
@@ -64,9 +65,3 @@ def is_number(tensor: Tensor) -> bool:
     """Whether a symbolic tensor stands for a Python number."""
     traced = tensor._symbol
     return traced is not None and bool(traced.recorder.state.is_number(traced.alias.origin))
-
-
-def _check_callable(caller: str, **functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(f"{caller}: {name} must be a function, not {type(function).__name__}")

@@ -70,7 +70,7 @@ class Function:
         if tracks and any(ctx.needs_input_grad):
             results = _Call(cls, ctx, args, results).attach(args, results)
         else:
-            results = [_separate(x, ctx) if _is_tracked(x) else x for x in results]
+            results = [_separate(x, ctx) if is_tracked(x) else x for x in results]
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
@@ -91,7 +91,7 @@ def _is_among(tensor: object, items: Sequence[object]) -> bool:
     return any(item is tensor for item in items)
 
 
-def _is_tracked(value: object) -> bool:
+def is_tracked(value: object) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
@@ -129,7 +129,7 @@ class _Call:
         results = list(returned)
         for i, x in enumerate(returned):
             if i not in self._outputs:
-                results[i] = _separate(x, ctx) if _is_tracked(x) else x
+                results[i] = _separate(x, ctx) if is_tracked(x) else x
             elif _is_among(x, ctx._dirty):
                 results[i] = _C_ops.detach(x)
             elif (
@@ -176,7 +176,7 @@ class _Call:
             return cast(Saved, _Transposed.apply(push_forward, types, *grads))
         with transposing(False):
             results = self._pull_back(for_backward, grads)
-        if any(x is not None for x in results) and not any(map(_is_tracked, results)):
+        if any(x is not None for x in results) and not any(map(is_tracked, results)):
             raise RuntimeError(
                 f"{self._class.__name__}.backward is not differentiable, so no forward derivative"
                 " follows from it; define jvp()"
@@ -309,7 +309,7 @@ def once_differentiable(backward: F) -> F:
         if not _C.is_grad_enabled():
             return answer
         results = answer if isinstance(answer, tuple) else (answer,)
-        sources = [*grads, *ctx.saved_tensors, *filter(_is_tracked, vars(ctx).values())]
+        sources = [*grads, *ctx.saved_tensors, *filter(is_tracked, vars(ctx).values())]
         results = _NotDifferentiable.apply(backward.__qualname__, results, *sources)
         return results if isinstance(answer, tuple) else results[0]
 

@@ -11,6 +11,7 @@ from proa import _C_ops
 from proa._C import Tensor
 from proa._exchange import from_numpy
 from proa.autograd._backward import as_list
+from proa.autograd._function import is_tracked
 from proa.autograd._grad_mode import enable_grad
 from proa.autograd._jacobian import Found, jacobian_by_columns, jacobian_by_rows, pull_back
 from proa.rules.dtypes import float64
@@ -85,7 +86,7 @@ def gradgradcheck(
     count = len(arguments)
     if grad_outputs is None:
         with enable_grad():
-            outputs = [x for x in as_list(func(*arguments)) if _is_tracked(x)]
+            outputs = [x for x in as_list(func(*arguments)) if is_tracked(x)]
         random = np.random.default_rng(0)
         draws = [from_numpy(random.uniform(-1, 1, tuple(x.shape))) for x in outputs]
         grad_outputs = [
@@ -94,17 +95,13 @@ def gradgradcheck(
         ]
 
     def gradient(*given: Any) -> tuple[Tensor, ...]:
-        outputs = [x for x in as_list(func(*given[:count])) if _is_tracked(x)]
-        targets = list(filter(_is_tracked, given[:count]))
+        outputs = [x for x in as_list(func(*given[:count])) if is_tracked(x)]
+        targets = list(filter(is_tracked, given[:count]))
         return tuple(x for x in pull_back(outputs, targets, given[count:], True) if x is not None)
 
     options["check_forward_ad"] = options.pop("check_fwd_over_rev", False)
     options["check_backward_ad"] = options.pop("check_rev_over_rev", True)
     return gradcheck(gradient, (*arguments, *as_list(grad_outputs)), **options)
-
-
-def _is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad
 
 
 def _values(tensor: Tensor) -> Array:
@@ -117,7 +114,7 @@ _Jacobian = dict[tuple[int, int], "Array"]  # by the positions of the output and
 class _Check:
     def __init__(self, func: Callable[..., Any], arguments: Sequence[Any]) -> None:
         self._call: Callable[[], list[Any]] = lambda: as_list(func(*arguments))
-        self._inputs = {i: x for i, x in enumerate(arguments) if _is_tracked(x)}
+        self._inputs = {i: x for i, x in enumerate(arguments) if is_tracked(x)}
         if not self._inputs:
             raise ValueError("gradcheck: none of the inputs requires grad")
         for i, x in self._inputs.items():
@@ -129,7 +126,7 @@ class _Check:
                 raise RuntimeError(f"gradcheck: the elements of input {i} share memory; clone it")
         results = dict(enumerate(self._call()))
         # Where none has a history, all must be constant.
-        self._outputs = {i: x for i, x in results.items() if _is_tracked(x)} or {
+        self._outputs = {i: x for i, x in results.items() if is_tracked(x)} or {
             i: x for i, x in results.items() if isinstance(x, Tensor) and x.dtype.is_floating_point
         }
 

@@ -20,8 +20,7 @@ class saved_tensors_hooks:
     def __init__(
         self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
     ) -> None:
-        for hook in (pack_hook, unpack_hook):
-            check_callable("saved_tensors_hooks", hook)
+        check_callable("saved_tensors_hooks", pack_hook=pack_hook, unpack_hook=unpack_hook)
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
         self._before: list[Any] = []
 

@@ -99,9 +99,10 @@ def through_hook(hook: Hook, grad: Tensor) -> Tensor:
     return result
 
 
-def check_callable(caller: str, hook: object) -> None:
-    if not callable(hook):
-        raise TypeError(f"{caller}: expected a function, not {type(hook).__name__}")
+def check_callable(caller: str, **functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{caller}: {name} must be a function, not {type(function).__name__}")
 
 
 def _check_tracked(caller: str, tensor: Tensor) -> None:
@@ -127,7 +128,7 @@ def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
 
     The hook stays with the elements that the tensor has now, also after a write in place.
     """
-    check_callable("register_hook", hook)
+    check_callable("register_hook", hook=hook)
     _check_tracked("register_hook", input)
     if recorder := _C.recorder_for(input):
         return recorder.record_hook(input, hook)
@@ -140,7 +141,7 @@ def register_post_accumulate_grad_hook(
 ) -> RemovableHandle:
     """Calls `hook(tensor)` as soon as `backward` has added to this leaf's `grad`."""
     caller = "register_post_accumulate_grad_hook"
-    check_callable(caller, hook)
+    check_callable(caller, hook=hook)
     _check_tracked(caller, input)
     if not input.is_leaf:
         raise RuntimeError(f"{caller}: the tensor is not a leaf")
@@ -165,7 +166,7 @@ def retains_grad(input: Tensor) -> bool:
 
 def queue_callback(callback: Callable[[], object]) -> None:
     """From a hook or a `backward`: calls `callback()` once this pass has set every `grad`."""
-    check_callable("queue_callback", callback)
+    check_callable("queue_callback", callback=callback)
     if recorder := _C.recorder_for(None):
         recorder.refuse("a callback for the end of the backward pass cannot be captured")
     if not _C.queue_callback(callback):

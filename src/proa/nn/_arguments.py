@@ -72,14 +72,6 @@ def surely(comparison: object) -> bool:
     return comparison is True
 
 
-def shapes_differ(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """Symbolic sizes pass: the ops check those once they are known."""
-    return len(first) != len(second) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b
-        for a, b in zip(first, second, strict=True)
-    )
-
-
 def one_for_each(name: str, value: Any, count: int = 2) -> tuple[Any, ...]:
     """A number for each of `count` dimensions. Symbolic sizes and floats pass."""
     if hasattr(value, "tolist"):

@@ -107,7 +107,7 @@ class HookedModule:
         with_kwargs: bool = False,
         always_call: bool = False,
     ) -> RemovableHandle:
-        check_callable(f"a {kind} hook", hook)
+        check_callable(f"a {kind} hook", hook=hook)
         if self._hooks is None:
             self._hooks = {name: {} for name in (*get_args(Kind), *get_args(Option))}
         tables, table = self._hooks, self._hooks[kind]

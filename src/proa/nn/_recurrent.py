@@ -10,9 +10,10 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions import cat, stack
+from proa.functions._arguments import surely_differ
 from proa.nn import functional as F
 from proa.nn import init
-from proa.nn._arguments import check_fraction, shapes_differ
+from proa.nn._arguments import check_fraction
 from proa.nn._layers import new_parameter
 from proa.nn._module import Module
 from proa.nn.utils._rnn import Layout, PackedSequence
@@ -46,7 +47,7 @@ class Recurrent(Module):
         return {**weights, "bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {**weights}
 
     def _check_input(self, input: Tensor, batched_rank: int) -> None:
-        if input.ndim not in (batched_rank - 1, batched_rank) or shapes_differ(
+        if input.ndim not in (batched_rank - 1, batched_rank) or surely_differ(
             input.shape[-1:], (self.input_size,)
         ):
             raise ShapeError(
@@ -67,7 +68,7 @@ class Recurrent(Module):
             raise TypeError(f"{name}: hx must be {expected}, not a {type(hx).__name__}")
         hidden, cell = hx if has_cell else (hx, ops.full(shapes[1], 0, dtype))
         for state, shape in zip((hidden, cell), shapes, strict=True):
-            if shapes_differ(state.shape, shape):
+            if surely_differ(state.shape, shape):
                 raise ShapeError(f"{name}: expected a state of {shape}, not {tuple(state.shape)}")
         return hidden, cell
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from proa.rules import lower
 from proa.rules.entries import Entry, entries
-from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError
+from proa.rules.schema import Argument, Formula, Location, Rule, RuleBook, RuleError, names_of
 from proa.rules.syntax import Text, names_in, parse_arguments, parse_body, parse_helpers
 from proa.rules.types import Type, wants
 
@@ -212,10 +212,6 @@ def _tensors(rule: Rule) -> list[Type]:
     return [Type.TENSOR] * len(rule.outputs)
 
 
-def _listed(arguments: Iterable[Argument]) -> str:
-    return ", ".join(argument.name for argument in arguments)
-
-
 def _register(book: RuleBook, rule: Rule, composite: Text | None) -> None:
     _claim_name(book, rule.name, rule.where)
     book.rules[rule.name] = rule
@@ -256,7 +252,7 @@ def _in_compute_dtype(rule: Rule) -> Text:
         return Text(f"{_bind_types(rule)}\n{wide} = {call}\nreturn {narrowed}", rule.where)
     if not rule.promote:
         return Text(f"narrowed_like({call}, {rule.inputs[0].name})", rule.where)
-    common = f"promote_{rule.name}({_listed(rule.inputs)})"
+    common = f"promote_{rule.name}({names_of(rule.inputs)})"
     result = call if rule.kind == "predicate" else f"cast_to({call}, common)"
     return Text(f"common = {common}\nreturn {result}", rule.where)
 
@@ -299,7 +295,7 @@ def _declare_fast(book: RuleBook, rule: Rule, name: str, formula: Text) -> Text:
     if fast.is_elementwise:
         _make_elementwise(fast, formula)
     _register(book, fast, formula)
-    return Text(f"{name}({_listed(arguments)})", formula.where)
+    return Text(f"{name}({names_of(arguments)})", formula.where)
 
 
 def _declare_joint(book: RuleBook, rule: Rule, name: str, texts: dict[str, Text]) -> Formula:
@@ -323,7 +319,7 @@ def _declare_joint(book: RuleBook, rule: Rule, name: str, texts: dict[str, Text]
         formula = dataclasses.replace(rule.backward[key], name=f"{name}_{key}")
         _add_helper(book, formula)
         types.append(f"same_as({key})")
-        parts.append(f"fitted_to({formula.name}({_listed(formula.arguments)}), {key})")
+        parts.append(f"fitted_to({formula.name}({names_of(formula.arguments)}), {key})")
         if len(texts) > 1:
             arguments.append(Argument(wants(key), Type.BOOL))
             failure = f'"the gradient of {key} is wanted, but there is no {key}", ValueError'
@@ -334,7 +330,7 @@ def _declare_joint(book: RuleBook, rule: Rule, name: str, texts: dict[str, Text]
     fast = _fast_rule(rule, name, arguments, infer, tuple(f"{key}_grad" for key in texts))
     fast.text = {f"composite: {key}_grad": text.value for key, text in texts.items()}
     _register(book, fast, Text(f"return {', '.join(parts)}", rule.where))
-    call = Text(f"{name}({_listed(arguments)})", rule.where)
+    call = Text(f"{name}({names_of(arguments)})", rule.where)
     return _formula(f"backward_{rule.name}", arguments, call, *_tensors(fast))
 
 

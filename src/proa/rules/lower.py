@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from proa.rules import dtypes
-from proa.rules.schema import Argument, Formula, RuleBook, RuleError
+from proa.rules.schema import Argument, Formula, RuleBook, RuleError, names_of
 from proa.rules.syntax import Text, line_of, parse_arguments
 from proa.rules.types import Type
 
@@ -337,7 +337,7 @@ class _Lowering:
             if given.setdefault(str(keyword.arg), keyword.value) is not keyword.value:
                 self.fail(node, f"argument {keyword.arg} is given twice")
         if len(node.args) > len(arguments) or given.keys() - {a.name for a in arguments}:
-            self.fail(node, f"{name} takes ({', '.join(a.name for a in arguments)})")
+            self.fail(node, f"{name} takes ({names_of(arguments)})")
         lowered_args = []
         for argument in arguments:
             value = given.get(argument.name, argument.default)

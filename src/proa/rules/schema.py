@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,10 @@ class Argument:
     name: str
     type: Type
     default: ast.expr | None = None
+
+
+def names_of(arguments: Iterable[Argument]) -> str:
+    return ", ".join(argument.name for argument in arguments)
 
 
 @dataclass

@@ -9,9 +9,9 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa.functions import as_tensor, index_select, stack
-from proa.functions._arguments import cast_to, check_float, widened
+from proa.functions._arguments import cast_to, check_float, surely_differ, widened
 from proa.functions._calls import library_function
-from proa.nn._arguments import reduced, reduction_of, shapes_differ
+from proa.nn._arguments import reduced, reduction_of
 from proa.nn.functional._padding import pad
 from proa.rules.dtypes import int32, int64
 
@@ -64,14 +64,14 @@ def _lengths(name: str, given: Tensor | Sequence[int], batch: int) -> Tensor:
     lengths = as_tensor(given).flatten()
     if lengths.dtype not in (int32, int64):
         raise DTypeError(f"{name} must be integers, but is {lengths.dtype}")
-    if shapes_differ(lengths.shape, (batch,)):
+    if surely_differ(lengths.shape, (batch,)):
         raise ShapeError(f"{name} has {lengths.shape[0]} entries, but the batch has {batch}")
     return ops.checked(cast_to(lengths, int64), lengths >= 0, f"{name} must not be negative")
 
 
 def _labels(targets: Tensor, lengths: Tensor, steps: int, blank: int) -> Tensor:
     """The targets as (batch, longest), padded with blanks."""
-    if targets.ndim == 2 and not shapes_differ(targets.shape[:1], lengths.shape):
+    if targets.ndim == 2 and not surely_differ(targets.shape[:1], lengths.shape):
         width = targets.shape[1]
         too_long = f"target_lengths must be at most the targets' {width}"
         lengths = ops.checked(lengths, ops.le(lengths, width), too_long)

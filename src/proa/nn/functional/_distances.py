@@ -8,9 +8,8 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions import norm
-from proa.functions._arguments import cast_to, widened
+from proa.functions._arguments import cast_to, surely_differ, widened
 from proa.functions._calls import library_function
-from proa.nn._arguments import shapes_differ
 
 
 @library_function
@@ -27,7 +26,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between the vectors along `dim`, after broadcasting."""
     rank = max(x1.ndim, x2.ndim)
     first, second = (x.reshape(*[1] * (rank - x.ndim), *x.shape) for x in (x1, x2))
-    if rank and shapes_differ([first.shape[dim]], [second.shape[dim]]):
+    if rank and surely_differ([first.shape[dim]], [second.shape[dim]]):
         first, second = (x.expand((x1 * x2).shape) for x in (first, second))
     return (normalize(first, 2, dim, eps) * normalize(second, 2, dim, eps)).sum(dim)
 
@@ -45,9 +44,9 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`input1 @ weight[k] @ input2 + bias[k]` for each k, on the inputs' last dimensions."""
     if (
         weight.ndim != 3
-        or shapes_differ(input1.shape[:-1], input2.shape[:-1])
-        or shapes_differ((*input1.shape[-1:], *input2.shape[-1:]), weight.shape[1:])
-        or (bias is not None and shapes_differ(bias.shape, weight.shape[:1]))
+        or surely_differ(input1.shape[:-1], input2.shape[:-1])
+        or surely_differ((*input1.shape[-1:], *input2.shape[-1:]), weight.shape[1:])
+        or (bias is not None and surely_differ(bias.shape, weight.shape[:1]))
     ):
         raise ShapeError(
             f"inputs {tuple(input1.shape)} and {tuple(input2.shape)} must be (..., A) and (..., B),"

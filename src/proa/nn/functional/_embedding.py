@@ -6,8 +6,9 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa.functions import index_add, index_select, norm
+from proa.functions._arguments import surely_differ
 from proa.functions._calls import library_function
-from proa.nn._arguments import padding_row, refuse, shapes_differ
+from proa.nn._arguments import padding_row, refuse
 from proa.rules.dtypes import int32, int64
 
 
@@ -72,7 +73,7 @@ def embedding_bag(
     indices = input.flatten()
     rows = embedding(indices, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
-        if mode != "sum" or shapes_differ(per_sample_weights.shape, input.shape):
+        if mode != "sum" or surely_differ(per_sample_weights.shape, input.shape):
             raise ValueError(
                 f"per_sample_weights need mode 'sum' and the input's shape {tuple(input.shape)}, "
                 f"not {mode!r} and {tuple(per_sample_weights.shape)}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
-from proa.nn._arguments import check_fraction, reduced, reduction_of, shapes_differ, surely
+from proa.functions._arguments import surely_differ
+from proa.nn._arguments import check_fraction, reduced, reduction_of, surely
 from proa.rules.dtypes import compute_dtype, int64, uint8
 
 
@@ -53,7 +54,7 @@ def cross_entropy(
     logs = ops.log_softmax(input, dim)
     if not target.dtype.is_floating_point:
         return _class_loss(op, logs, target, weight, ignore_index, reduction, label_smoothing)
-    if shapes_differ(input.shape, target.shape):
+    if surely_differ(input.shape, target.shape):
         raise ShapeError(
             f"{op}: a {target.dtype} target holds probabilities, so it must have the input's shape "
             f"{tuple(input.shape)}, but has {tuple(target.shape)}; class indices must be int64"
@@ -80,7 +81,7 @@ def _check_scores(op: str, scores: Tensor, weight: Tensor | None) -> None:
     if not scores.dtype.is_floating_point:
         raise DTypeError(f"{op}: input must be floating-point, but is {scores.dtype}")
     classes = scores.shape[_class_dim(scores)]
-    if weight is not None and shapes_differ(weight.shape, (classes,)):
+    if weight is not None and surely_differ(weight.shape, (classes,)):
         raise ShapeError(
             f"{op}: weight has shape {tuple(weight.shape)}, "
             f"but input {tuple(scores.shape)} has {classes} classes"
@@ -110,7 +111,7 @@ def _class_loss(
     expected = (*logs.shape[:dim], *logs.shape[dim + 1 :])
     if dim == 0 and target.shape == (1,):
         target = target.reshape(())
-    if shapes_differ(target.shape, expected):
+    if surely_differ(target.shape, expected):
         raise ShapeError(
             f"{op}: input {tuple(logs.shape)} needs a target of shape {expected}, "
             f"but it has {tuple(target.shape)}"

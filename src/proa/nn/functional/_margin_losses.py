@@ -8,8 +8,9 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
 from proa.functions import index_select
+from proa.functions._arguments import surely_differ
 from proa.functions._calls import library_function
-from proa.nn._arguments import reduced, reduction_of, shapes_differ
+from proa.nn._arguments import reduced, reduction_of
 from proa.nn.functional._distances import pairwise_distance
 from proa.rules.dtypes import int64
 
@@ -185,7 +186,7 @@ def multilabel_soft_margin_loss(
 
 
 def _check_scores(input: Tensor, target: Tensor, expected: Sequence[int]) -> None:
-    if input.ndim not in (1, 2) or shapes_differ(target.shape, expected):
+    if input.ndim not in (1, 2) or surely_differ(target.shape, expected):
         raise ShapeError(
             f"input {tuple(input.shape)} must be ([batch,] classes), "
             f"and target {tuple(target.shape)} must be {tuple(expected)}"

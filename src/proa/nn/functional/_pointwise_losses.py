@@ -11,9 +11,9 @@ import warnings
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
-from proa.functions._arguments import check_float
+from proa.functions._arguments import check_float, surely_differ
 from proa.functions._calls import library_function
-from proa.nn._arguments import reduced, reduction_of, shapes_differ
+from proa.nn._arguments import reduced, reduction_of
 
 
 def mse_loss(
@@ -184,7 +184,7 @@ def gaussian_nll_loss(
     if not isinstance(var, Tensor):
         var = ops.full(input.shape, var, input.dtype)
     var = ops.checked(var, ~(var < 0), "var must not be negative")
-    if not shapes_differ(var.shape, input.shape[:-1]):
+    if not surely_differ(var.shape, input.shape[:-1]):
         var = var.unsqueeze(-1)
     if var.ndim not in (input.ndim, max(input.ndim, 1)):
         raise ShapeError(f"{op}: var {tuple(var.shape)} does not fit input {tuple(input.shape)}")
@@ -195,7 +195,7 @@ def gaussian_nll_loss(
 
 def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
     difference = input - target
-    if shapes_differ(input.shape, target.shape):
+    if surely_differ(input.shape, target.shape):
         warnings.warn(
             f"{op}: input {tuple(input.shape)} and target {tuple(target.shape)} differ in shape "
             f"and are broadcast to {tuple(difference.shape)}, which is rarely what is meant",
@@ -205,7 +205,7 @@ def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
 
 
 def _check_same_shape(op: str, input: Tensor, other: Tensor, name: str = "target") -> None:
-    if shapes_differ(input.shape, other.shape):
+    if surely_differ(input.shape, other.shape):
         raise ShapeError(
             f"{op}: {name} {tuple(other.shape)} must have the input's shape {tuple(input.shape)}"
         )
@@ -225,7 +225,7 @@ def _weighted(op: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return losses
     product = losses * weight
-    if shapes_differ(product.shape, losses.shape):
+    if surely_differ(product.shape, losses.shape):
         raise ShapeError(
             f"{op}: a weight of {tuple(weight.shape)} does not broadcast to {tuple(losses.shape)}"
         )

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
-from proa.nn._arguments import IntPerAxis, per_axis, shapes_differ, surely
+from proa.functions._arguments import surely_differ
+from proa.nn._arguments import IntPerAxis, per_axis, surely
 
 OutputSize = int | Sequence[int | None] | None  # None keeps an axis as it is
 
@@ -106,7 +107,7 @@ def max_unpool(
 ) -> Tensor:
     op = f"max_unpool{rank}d"
     kernel, steps, sides, _ = _window(op, rank, input, kernel_size, stride, padding)
-    if shapes_differ(input.shape, indices.shape):
+    if surely_differ(input.shape, indices.shape):
         raise ShapeError(
             f"{op}: input {tuple(input.shape)} and indices {tuple(indices.shape)} differ in shape"
         )

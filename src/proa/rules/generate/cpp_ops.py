@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from proa.rules.generate import cpp_formula as cpp
 from proa.rules.lower import reads_elements
-from proa.rules.schema import Argument, Formula, Rule, RuleBook
+from proa.rules.schema import Argument, Formula, Rule, RuleBook, names_of
 from proa.rules.types import Type, wants
 
 _HEADER = """\
@@ -72,10 +72,6 @@ def ops_source(book: RuleBook) -> str:
 def _define(signature: str, body: str | list[str]) -> str:
     text = body if isinstance(body, str) else "\n".join(f"  {line}" for line in body)
     return f"{signature} {{\n{text}\n}}"
-
-
-def _names(arguments: list[Argument]) -> str:
-    return ", ".join(argument.name for argument in arguments)
 
 
 def _call(formula: Formula | None, *extra: str) -> str:
@@ -259,7 +255,7 @@ def _attach_node(book: RuleBook, rule: Rule) -> list[str]:
         return f"node_->{action.format(results.get(name, name))};"
 
     fields = [a for a in _kept(rule) if not a.type.is_input]
-    lines = [f"const NewNode node_(new {_node_name(rule)}({_names(fields)}));"]
+    lines = [f"const NewNode node_(new {_node_name(rule)}({names_of(fields)}));"]
     lines += [for_each(name, "add_input({})") for name in rule.backward]
     lines += [for_each(name, "add_output({})") for name in rule.outputs]
     edges = list(rule.backward)
@@ -279,7 +275,7 @@ def _attach_node(book: RuleBook, rule: Rule) -> list[str]:
 
 def _ad_function(book: RuleBook, rule: Rule) -> str:
     tracked = f"needs_node({', '.join(rule.differentiable)})"
-    api = f"api_{rule.name}({_names(rule.arguments)})"
+    api = f"api_{rule.name}({names_of(rule.arguments)})"
     composite = (
         [f"{_call(rule.infer)};", f"return {_call(rule.composite)};"] if rule.composite else []
     )
@@ -314,7 +310,7 @@ def _in_place(book: RuleBook, rule: Rule) -> str:
     through_copy = (
         f"return copy_into({target}, {rule.name}({', '.join(map(protected, rule.arguments))}));"
     )
-    obstacles = [f"needs_node({_names(rule.inputs)})"]
+    obstacles = [f"needs_node({names_of(rule.inputs)})"]
     if rule.is_elementwise:
         run = _run_loops(rule, target, f"safe_to_read({{}}, {target})", "InPlace")
     elif rule.overwrites:

@@ -7,7 +7,7 @@ import copy
 from textwrap import indent
 
 from proa.rules.lower import DTYPE_NAMES, reads_elements
-from proa.rules.schema import Argument, Formula, Rule, RuleBook
+from proa.rules.schema import Argument, Formula, Rule, RuleBook, names_of
 from proa.rules.types import Type
 
 _ANNOTATIONS = {
@@ -109,7 +109,7 @@ class _ToPython(ast.NodeTransformer):
             return node
         rule = self.inferred
         types = ast.unparse(node.value) + ("," if len(rule.outputs) == 1 else "")
-        parameters = ", ".join(a.name for a in rule.parameters)
+        parameters = names_of(rule.parameters)
         return ast.parse(f"return {rule.descriptor}({parameters}), ({types})").body[0]
 
 
@@ -153,7 +153,7 @@ def _op_maker(rule: Rule) -> str:
         lines.append(f"    common = promote_{rule.name}({', '.join(operands)})")
         lines += [f"    {name} = as_comparand({name}, common)" for name in operands]
     inputs = "".join(f"{'*' * (a.type is Type.TENSORS)}{a.name}, " for a in rule.inputs)
-    infer = f"infer_{rule.name}({', '.join(a.name for a in rule.arguments)})"
+    infer = f"infer_{rule.name}({names_of(rule.arguments)})"
     lines.append(f"    return emit(({inputs}), *{infer}){'[0]' * single}")
     return "\n".join(lines)
 

@@ -7,7 +7,7 @@ import copy
 from textwrap import indent
 
 from proa.rules import dtypes
-from proa.rules.schema import Rule, RuleBook
+from proa.rules.schema import Rule, RuleBook, names_of
 from proa.rules.types import Type
 
 _HEAD = """\
@@ -40,7 +40,7 @@ def _function(rule: Rule) -> str:
         for node in ast.walk(body):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
                 node.func = ast.Attribute(ast.Name("maths"), node.func.id)
-    arguments = ", ".join(a.name for a in rule.arguments)
+    arguments = names_of(rule.arguments)
     return f"def {rule.name}({arguments}):\n{indent(ast.unparse(body), '    ')}"
 
 

@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from proa.ir import BaseDescriptor
+from proa.transforms._forward._polynomials import quotient
 
 # A partial derivative, as its sorted coordinates: (0, 0, 1) is u_xxy.
 Index: TypeAlias = tuple[int, ...]
@@ -81,13 +82,6 @@ def _joined(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(first + second))
 
 
-def _without(items: tuple[int, ...], removed: Iterable[int]) -> tuple[int, ...]:
-    remaining = list(items)
-    for item in removed:
-        remaining.remove(item)
-    return tuple(remaining)
-
-
 def _with_lower_orders(operators: Iterable[Operator]) -> set[Operator]:
     """Adds all that the product rule leaves on one factor, while the other takes a derivative."""
     found, pending = set(operators), list(operators)
@@ -95,7 +89,7 @@ def _with_lower_orders(operators: Iterable[Operator]) -> set[Operator]:
         operator = pending.pop()
         for coordinate in {c for term in operator for c in term.partial}:
             lower = collected(
-                Term(_without(partial, [coordinate]), scalars, factor * partial.count(coordinate))
+                Term(quotient(partial, (coordinate,)), scalars, factor * partial.count(coordinate))
                 for partial, scalars, factor in operator
                 if coordinate in partial and len(partial) > 1
             )
@@ -116,7 +110,7 @@ def _normalized(operator: Operator) -> tuple[Index, Operator] | None:
         common = Counter(pivot.scalars)
         if occurrences[pivot.partial] == 1 and all(common <= Counter(t.scalars) for t in operator):
             return pivot.partial, collected(
-                Term(partial, _without(scalars, pivot.scalars), factor / pivot.factor)
+                Term(partial, quotient(scalars, pivot.scalars), factor / pivot.factor)
                 for partial, scalars, factor in operator
             )
     return None
