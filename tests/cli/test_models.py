@@ -84,6 +84,7 @@ def refusal(capsys, *options):
         ("x", "1;1,234;3\n4;5;6", "decimals or thousands"),
         ("x", "1,2,1e99\n4,5,6", "not a value of float32"),
         ("x", "a,b,c\n", "no numbers"),
+        pytest.param("x", "9" * 130_000 + "x,2,3", "is not a number", id="no backtracking"),
         ("x", "1,2\n3,4", r"but has shape (2, 2)"),
         ("picks", "0\n0.5", "line 2: 0.5 is not a value of int64"),
         ("picks", "#N/A\n0\n1", "line 1: '#N/A' is not a number"),

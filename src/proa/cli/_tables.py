@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?|inf|infinity|nan)", re.I | re.ASCII)
+_NUMBER = re.compile(
+    r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d{1,4})?|inf|infinity|nan)", re.I | re.ASCII
+)
 _TRUTHS = {"true": "1", "false": "0"}
 
 _Rows = list[tuple[int, list[str]]]  # each with its line number
