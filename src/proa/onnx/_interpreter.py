@@ -14,6 +14,7 @@ from proa._capture.sizes import OpenSizeError
 from proa._capture.source import attributed_to
 from proa.autograd._recorder import active
 from proa.ir import SourceLine, Value, symbols_in
+from proa.onnx._diagnosis import cause_of
 from proa.onnx._errors import ModelError, Undecided, UnsupportedError
 from proa.onnx._folding import folded
 from proa.onnx._graphs import initial, key_of, title_of
@@ -90,7 +91,9 @@ class Frame:
         except OpenSizeError as error:
             raise Undecided(f"{title}: {error}", symbols=symbols_in(error.size)) from None
         except _BAD_NODE as error:
-            error.args = (f"{title}: {error}",)
+            inputs = [None if value is None else self.items.get(value) for value in node.inputs]
+            cause = cause_of(error, node, self.opsets.get(node.domain, 1), inputs)
+            error.args = (f"{title}: {cause}",)
             raise
 
     def _run_node(self, node: onnx_ir.Node) -> None:

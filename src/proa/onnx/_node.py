@@ -126,6 +126,12 @@ class Node:
         """An integer input as ints, symbolic sizes and, where data decides them, 0-d tensors."""
         return self._numbers_in(self._given(position), f"input {position}")
 
+    def number(self, position: int) -> Any:
+        """As `numbers`, of an input that has one element."""
+        if len(found := self.numbers(position)) != 1:
+            raise ValueError(f"input {position} must have one element, but has {len(found)}")
+        return found[0]
+
     def derived_size(self, count: Tensor) -> int:
         """As `sizes`, of one that the converter has computed."""
         return as_size(self._numbers_in(count, "the size")[0])

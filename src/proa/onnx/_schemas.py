@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ from proa._C import Tensor
 from proa._capture.sizes import SymInt
 from proa._errors import DTypeError
 from proa.onnx._errors import ModelError, UnsupportedError
-from proa.onnx._values import Item, Known, code_of
+from proa.onnx._values import Item, Known, code_of, type_name
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -55,9 +57,7 @@ def check_shared_types(node: onnx_ir.Node, opset: int, inputs: Sequence[Item]) -
     for position, (name, item) in enumerate(zip(names, inputs, strict=True)):
         if name is None or not isinstance(item, Tensor | Known):
             continue
-        # A constant may be of a type that Proa lacks.
-        is_array = isinstance(item, Known) and not item.is_symbolic
-        found = item.array.dtype.name if is_array else item.dtype.name  # type: ignore[union-attr]
+        found = type_name(item)
         other, expected = first.setdefault(name, (position, found))
         if found != expected:
             raise DTypeError(
@@ -89,11 +89,14 @@ def body_of(
     for name, attribute in attributes.items():
         proto.attribute.add().CopyFrom(serde.serialize_attribute(attribute))
         proto.attribute[-1].name = name
-    body = schema.get_context_dependent_function_with_opset_version(
-        _nearest(schema.context_dependent_function_opset_versions, opset),
-        proto.SerializeToString(),
-        [_type_of(item).SerializeToString() for item in inputs],
-    )
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(
+            _nearest(schema.context_dependent_function_opset_versions, opset),
+            proto.SerializeToString(),
+            [type_of(item).SerializeToString() for item in inputs],
+        )
+    except ONNX_ERRORS as error:
+        raise ModelError(complaint_in(error)) from None
     function = _parsed(body)
     if not function.node:
         raise ModelError("ONNX defines no result for these attributes and inputs")
@@ -101,6 +104,11 @@ def body_of(
     unwanted = [name for name in function.output if name not in given]
     function.node.extend(onnx.helper.make_node("Identity", [""], [name]) for name in unwanted)
     return function
+
+
+def complaint_in(error: Exception) -> str:
+    """The first line of one of the ONNX_ERRORS, without its tag."""
+    return re.sub(r"\[\w+Error\] ", "", str(error).partition("\n")[0]).rstrip(". ")[:300]
 
 
 def _parsed(body: bytes) -> onnx.FunctionProto:
@@ -113,9 +121,9 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-def _type_of(item: Item) -> onnx.TypeProto:
+def type_of(item: Item) -> onnx.TypeProto:
     if isinstance(item, list):
-        return onnx.helper.make_sequence_type_proto(_type_of(item[0] if item else None))
+        return onnx.helper.make_sequence_type_proto(type_of(item[0] if item else None))
     if not isinstance(item, Tensor | Known):
         return onnx.TypeProto()
     sizes = [None if isinstance(size, SymInt) else size for size in item.shape]

@@ -119,6 +119,13 @@ class Known:
         return recorder.import_data(self.real(), False)
 
 
+def type_name(item: Tensor | Known) -> str:
+    """Also of a constant of a type that Proa lacks."""
+    if isinstance(item, Known) and not item.is_symbolic:
+        return str(item.array.dtype.name)
+    return item.dtype.name
+
+
 def as_tensor(item: Item) -> Tensor:
     if isinstance(item, Known):
         return item.tensor()

@@ -13,7 +13,7 @@ from proa._errors import ShapeError
 from proa.functions._arguments import replaced
 from proa.functions._movement import along
 from proa.onnx._limits import check_shape
-from proa.onnx._node import Node, converter
+from proa.onnx._node import Node, as_size, converter
 from proa.onnx._values import constant
 from proa.rules import dtypes
 
@@ -111,7 +111,7 @@ def one_hot(node: Node) -> Tensor:
     depth = (
         node.derived_size(node.tensor(1).to(dtypes.int64))
         if node.dtype(1).is_floating_point
-        else node.sizes(1)[0]
+        else as_size(node.number(1))
     )
     axis = node.axis(node.attr("axis"), indices.ndim + 1)
     check_shape("the result", (*indices.shape, depth))

@@ -13,7 +13,7 @@ from proa._capture.sizes import unwrapped
 from proa.functions._arguments import replaced
 from proa.functions._movement import along
 from proa.ir import fresh_names, symbol, symbols_in
-from proa.onnx._node import Node, converter
+from proa.onnx._node import Node, as_size, converter
 from proa.rules import dtypes
 
 _Reduce = Callable[[Tensor, list[int], bool], Tensor]
@@ -81,7 +81,7 @@ def arg_extreme(node: Node) -> Tensor:
 
 @converter("CumSum", "CumProd")
 def running_total(node: Node) -> Tensor:
-    (axis,) = map(node.axis, node.ints(1) or ())
+    axis = node.axis(int(node.array(1).item()))
     x, is_sum = node.tensor(0), node.op_type == "CumSum"
     if node.attr("reverse"):
         x = proa.flip(x, axis)
@@ -121,7 +121,7 @@ def softmax(node: Node) -> Tensor:
 
 @converter("TopK")
 def top_k(node: Node) -> tuple[Tensor, Tensor]:
-    (k,) = node.sizes(1) if node.has(1) else [node.attr("k")]
+    k = as_size(node.number(1)) if node.has(1) else node.attr("k")
     axis, largest = node.axis(node.attr("axis")), bool(node.attr("largest", True))
     values, indices = proa.topk(node.tensor(0), k, axis, largest)
     return values, indices

@@ -59,7 +59,7 @@ def range_of(node: Node) -> Tensor:
         start, limit, delta = (ops.reshape(x, ()).to(dtypes.float64) for x in node.tensors())
         count = node.derived_size(ops.ceil((limit - start) / delta).to(dtypes.int64).clamp_min(0))
     else:
-        (start,), (limit,), (delta,) = map(node.numbers, range(3))
+        start, limit, delta = map(node.number, range(3))
         count = -((start - limit) // delta)
         is_tensor = isinstance(count, Tensor)
         count = as_size(count.clamp_min(0)) if is_tensor else as_int(size_max(unwrapped(count), 0))
