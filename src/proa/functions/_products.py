@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
-from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
@@ -38,9 +35,6 @@ __all__ = [
     "outer",
     "vdot",
 ]
-
-# A child that was forked while another thread loaded the library would wait for it for ever.
-os.register_at_fork(before=_C.load_blas)
 
 
 @library_function

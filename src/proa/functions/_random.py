@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError
+from proa._forks import generator_lock
 from proa.autograd._recorder import paused
 from proa.functions._arguments import (
     Dims,
@@ -47,12 +47,6 @@ __all__ = [
     "seed",
     "set_rng_state",
 ]
-
-# Held only to read and advance a state, never during a draw.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 class Generator:
@@ -90,7 +84,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """A copy of the (seed, offset) pair."""
-        with _lock:
+        with generator_lock:
             return ops.clone(self._state)
 
     @library_function
@@ -100,7 +94,7 @@ class Generator:
             raise DTypeError(
                 f"a state is two int64 numbers, not {new_state.dtype} {tuple(new_state.shape)}"
             )
-        with _lock:
+        with generator_lock:
             ops.copy_(self._state, new_state)
         return self
 
@@ -115,7 +109,7 @@ def next_state(generator: Generator | None) -> Tensor:
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be a proa.Generator, not {type(generator).__name__}")
-    with _lock:
+    with generator_lock:
         state = ops.clone(generator._state)
         ops.add_(generator._state, ops.iota(2))  # the seed stays, and the offset goes up by one
     return state

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -12,6 +10,7 @@ from typing import NamedTuple
 
 from proa import _debug
 from proa._debug import Level
+from proa._forks import llvm_lock
 from proa.compiler import _cache
 from proa.compiler._loops import Accumulate, Call, Kernel, Nest, Project, TiledCall, Transpose
 from proa.compiler._target import Target
@@ -52,12 +51,6 @@ _MOST_IDLE_KERNELS = 1024
 _addresses: MutableMapping[Kernel | None, _Loaded] = weakref.WeakValueDictionary()
 _recent: OrderedDict[_Loaded, None] = OrderedDict()  # kept loaded, though no plan may need them
 _unused: list[_native.Code] = []  # unloading must wait for the lock, as all use of LLVM does
-_lock = threading.RLock()
-
-# A fork waits for a compilation in another thread, whose locks the child could never release.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 def link(calls: Sequence[Call | TiledCall]) -> list[Linked]:
@@ -111,7 +104,7 @@ def _object_file(kernels: Mapping[str, Kernel | None], target: Target) -> bytes:
 
 def _load(kernels: Sequence[Kernel | None]) -> list[_Loaded]:
     """The new kernels share a module, since each module has a fixed cost."""
-    with _lock:
+    with llvm_lock:
         found = [_addresses.get(kernel) for kernel in kernels]
         new = dict.fromkeys([kernel for kernel, x in zip(kernels, found, strict=True) if not x])
         if new:
