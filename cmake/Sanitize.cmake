@@ -6,9 +6,9 @@ target_compile_definitions(_C PRIVATE PROA_SANITIZE _GLIBCXX_ASSERTIONS)
 target_compile_options(_C PRIVATE ${sanitizers} -O1 -g1 -fno-omit-frame-pointer -w)
 target_link_options(_C PRIVATE ${sanitizers})
 
-# The hand-written kernels need inlining, to pass vectors. The rest builds far faster without it.
+# Only the kernels that the tests spend their time in are worth optimising.
 get_target_property(unoptimised _C SOURCES)
-list(FILTER unoptimised EXCLUDE REGEX "/csrc/kernels/")
+list(FILTER unoptimised EXCLUDE REGEX "/csrc/kernels/(panels/|convolution/|.*gemm|copy|fold)")
 set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(pool_races tests/endurance/pool_races.cc csrc/core/allocator.cc csrc/core/cpus.cc

@@ -52,7 +52,7 @@ def tables():
 
 def onnx_models():
     """The most detailed of ONNX's own tests of each op, with all its inputs but one built in."""
-    from tests.onnx.node_cases import all_cases
+    from tests.onnx.node_cases import all_cases, as_array
 
     def detail(case):
         return len(case.model.graph.node[0].attribute) + len(case.model.graph.input)
@@ -62,6 +62,6 @@ def onnx_models():
     for case in {x.model.graph.node[0].op_type: x for x in sorted(small, key=detail)}.values():
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
         for value, array in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+            model.graph.initializer.append(numpy_helper.from_array(as_array(array), value.name))
         del model.graph.input[1:]
         yield model.SerializeToString()

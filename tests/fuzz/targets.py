@@ -1,4 +1,7 @@
-"""Each target loads a file, and runs what loads. Whatever gets out of one is a finding."""
+"""Each target loads a file, runs what loads, and gives True if neither was refused.
+
+Any exception that gets out of one is a finding.
+"""
 
 import math
 import re
@@ -86,6 +89,7 @@ def checkpoint(path):
             elif isinstance(part, dict | list | tuple) and id(part) not in seen:
                 seen.add(id(part))
                 parts += part.values() if isinstance(part, dict) else part
+        return True
 
 
 def program(path):
@@ -102,11 +106,13 @@ def program(path):
         network.run(feed)
         if len(feed) == 1 and isinstance(y := module(*feed.values()), proa.Tensor):
             y.requires_grad and y.sum().backward()
+        return True
 
 
 def table(path):
     from proa.cli._tables import read_table
 
+    found = None
     for dtype in map(np.dtype, ("float32", "float16", "int64", "uint8", "bool")):
         try:
             with time_limit():
@@ -116,6 +122,7 @@ def table(path):
                 raise
         else:
             assert found.ndim == 2 and found.size and found.dtype == dtype
+    return found is not None
 
 
 def onnx_model(path):
@@ -133,6 +140,7 @@ def onnx_model(path):
         if (feed := feed_for(network)) is not None:
             network.run(feed)
             proa.onnx.load(path)(**feed)
+            return True
 
 
 class Target(NamedTuple):
