@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from proa.backends.xla._arrays import Array, apply, compare, divide, full, mapped, where
 from proa.compiler._body import conversion, limits
-from proa.rules.dtypes import DType, bool_, compute_dtype, float32, float64, int64
+from proa.rules.dtypes import DType, bool_, compute_dtype, float32, float64, int32, int64
 from proa.rules.scalar import Instruction, ScalarProgram
 
 # Instructions, and the libm functions of `rare`, that StableHLO spells otherwise.
@@ -49,7 +50,7 @@ def evaluate(
             assert on_fault is not None
             on_fault(args[0])
         elif line.op == "fma":
-            values[position] = _fused(*args) if exact else args[0] * args[1] + args[2]
+            values[position] = (_fused if exact else _nearly_fused)(*args)
         else:
             values[position] = _instruction(line, args)
     return values[program.result]
@@ -116,21 +117,42 @@ def _instruction(line: Instruction, args: Sequence[Array]) -> Array:
     return apply(_NAMES.get(line.op, line.op), *args)
 
 
+def _nearly_fused(a: Array, b: Array, c: Array) -> Array:
+    """a * b + c, for which StableHLO has no op. Where the two cancel, no digit is lost."""
+    if c.number is not None:  # a step of a polynomial
+        return _product(a, b) + c
+    product, lost = _exact_product(a, b)
+    return (product + c) + where(lost.is_nan() | lost.equals(0), -0.0, lost)
+
+
 def _fused(a: Array, b: Array, c: Array) -> Array:
-    """a * b + c rounded once, which StableHLO has no op for: Boldo and Melquiond's method."""
+    """a * b + c rounded once, by Boldo and Melquiond's method."""
     if a.dtype is float32:
         wide_a, wide_b, wide_c = (cast(x, float64) for x in (a, b, c))
-        return cast(_sum_to_odd(wide_a * wide_b, wide_c), float32)
-    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
-    product = a * b
-    lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+        return cast(_sum_to_odd(_product(wide_a, wide_b), wide_c), float32)
+    product, lost = _exact_product(a, b)
     rounded, error = _exact_sum(product, c)
     return rounded + _sum_to_odd(error, lost)
 
 
+def _product(a: Array, b: Array) -> Array:
+    """One that XLA is free to fuse with a sum."""
+    return mapped("multiply", [a, b], a.dtype)
+
+
+def _exact_product(a: Array, b: Array) -> tuple[Array, Array]:
+    """The rounded product and its error, by Dekker's method."""
+    product = a * b
+    lost = apply("negate", product)
+    for left, right in itertools.product(_halves(a), _halves(b)):
+        lost = _product(left, right) + lost
+    return product, lost
+
+
 def _halves(x: Array) -> tuple[Array, Array]:
-    """Two float64s of at most 26 bits each, whose sum is `x`."""
-    high = bitcast((bitcast(x, int64) + (1 << 26)) & -(1 << 27), float64)
+    """Two floats, each of half the precision, whose sum is `x`."""
+    integer, unit = (int32, 1 << 12) if x.dtype is float32 else (int64, 1 << 27)
+    high = bitcast((bitcast(x, integer) + unit // 2) & -unit, x.dtype)
     return high, x - high
 
 

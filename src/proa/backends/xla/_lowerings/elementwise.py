@@ -15,7 +15,6 @@ _NATIVE = {
     "exp": "exponential",
     "expm1": "exponential_minus_one",
     "log": "log",
-    "log1p": "log_plus_one",
     "maximum": "maximum",
     "minimum": "minimum",
     "pow_tensor": "power",
