@@ -42,7 +42,7 @@ def triangular_solve(
 def cholesky_factor(site: Site, input: Array) -> Array:
     factor, order = _call(site, _cholesky, input)
     order = order.reshaped((*order.shape, 1, 1))
-    cause = "is not positive definite: its leading minor of order {} is not positive"
+    cause = "is not positive-definite: its leading minor of order {} is not positive"
     _refuse(site, order > 0, cause.format, order)
     return factor
 
