@@ -100,10 +100,10 @@ def dlpack_device(tensor: Tensor) -> tuple[int, int]:
 class _Exported:
     """Shows NumPy a tensor's memory, and keeps it alive for as long as the array is."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, kind: str | None = None) -> None:
         self.tensor = tensor
         size = tensor.dtype.itemsize
-        kind = tensor.dtype.name[0]  # NumPy's letters are the names' first: b, u, i, f
+        kind = kind or tensor.dtype.name[0]  # NumPy's letters are the names' first: b, u, i, f
         self.__array_interface__ = {
             "version": 3,
             "typestr": f"={kind}{size}",
@@ -111,6 +111,13 @@ class _Exported:
             "strides": tuple(stride * size for stride in tensor._strides),
             "data": (tensor.data_ptr(), False),
         }
+
+
+def raw_elements(tensor: Tensor) -> NDArray[Any]:
+    """The tensor's own memory as unsigned integers, for a copy to or from a device."""
+    import numpy as np
+
+    return np.asarray(_Exported(tensor, "u"))
 
 
 def to_numpy(tensor: Tensor, *, force: bool = False) -> NDArray[Any]:

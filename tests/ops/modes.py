@@ -98,6 +98,7 @@ MODES = {
     "symbolic": Static("cpu", symbolic=True),
     "jit": Static("jit", "cpu"),
     "opencl": Static("opencl", "cpu"),
+    "xla": Static("xla"),
 }
 
 
@@ -108,7 +109,10 @@ class Sample(NamedTuple):
     full_cases: int  # of each test
 
 
-SAMPLED = {"opencl": Sample(quick_share=0.008, full_cases=1)}
+SAMPLED = {
+    "opencl": Sample(quick_share=0.008, full_cases=1),
+    "xla": Sample(quick_share=0.015, full_cases=1),
+}
 
 
 def marks_of(mode, test):

@@ -199,9 +199,10 @@ def wrap(
 
 
 def full(function: Function, number: float, dtype: DType, shape: Sizes = ()) -> Array:
+    """`number` must be one of `dtype`'s, unless that is float32."""
     if dtype.is_floating_point and dtype.itemsize == 2:
         held = function.one("convert", [function.constant(number, float32)], ((), dtype))
-        return Array(function, held, shape, ())
+        return Array(function, held, shape, (), (number, number))
     if dtype is float32:
         with np.errstate(over="ignore"):
             number = float(np.float32(number))
@@ -264,8 +265,9 @@ def apply(name: str, *operands: Operand) -> Array:
 def divide(dividend: Operand, divisor: Operand) -> Array:
     """XLA would multiply by the reciprocal of a constant or a broadcast, and 49 / 49 is then not 1."""
     top, bottom = _lifted((dividend, divisor))
-    is_power_of_two = bottom.number is not None and abs(math.frexp(bottom.number)[0]) == 0.5
-    if top.number is None and not is_power_of_two:
+    fraction, exponent = math.frexp(bottom.number or 0)
+    has_exact_reciprocal = abs(fraction) == 0.5 and abs(exponent) < 100
+    if top.number is None and not has_exact_reciprocal:
         # Where the dividend is NaN any divisor will do, which makes this one as large as that.
         bottom = where(top.is_nan(), top, bottom)
     return apply("divide", top, bottom)

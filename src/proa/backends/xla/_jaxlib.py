@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import glob
+import itertools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -13,6 +15,7 @@ import numpy as np
 from proa import _C
 from proa._C import Tensor
 from proa._errors import OutOfMemoryError
+from proa._exchange import raw_elements
 from proa._extras import install_command
 from proa.autograd._recorder import paused
 from proa.backends.xla._text import Sizes, Type
@@ -22,12 +25,13 @@ from proa.runtime._backend import UnavailableError
 
 try:
     import jax
+    from jax._src import xla_bridge
     from jax.extend import backend as _platforms
     from jaxlib import _jax, xla_client
 except ImportError as error:
     raise UnavailableError(f"jax cannot be imported ({error})", install_command("xla")) from None
 
-__all__ = ["Buffer", "Device", "Executable", "devices", "jax", "lowered"]
+__all__ = ["Buffer", "Device", "Executable", "devices", "elements_of", "jax", "lowered"]
 
 Buffer: TypeAlias = Any  # a jax.Array on one device
 
@@ -40,16 +44,19 @@ _OPTIONS: dict[str, Any] = {
 }
 _COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 
-_is_orphaned = False  # in a child that was forked after jaxlib had started its threads
+
+def _has_started() -> bool:
+    return bool(xla_bridge._backends)
 
 
 def _note_fork() -> None:
     global _is_orphaned
-    from jax._src import xla_bridge
-
-    _is_orphaned = bool(xla_bridge._backends)
+    _is_orphaned = _has_started()
 
 
+# Whether the process was forked after jaxlib had started its threads. Of a fork before this module
+# was imported, the only trace is that those threads are missing.
+_is_orphaned = _has_started() and len(glob.glob("/proc/self/task/*")) == 1
 os.register_at_fork(after_in_child=_note_fork)
 
 
@@ -89,7 +96,7 @@ class Device:
     def upload(self, tensor: Tensor) -> Buffer:
         """A copy. Left to itself, jaxlib's CPU device would go on reading the tensor's memory."""
         check_process()
-        elements, type_ = _elements(tensor), _abstract(tuple(tensor.shape), tensor.dtype)
+        elements, type_ = elements_of(tensor), _abstract(tuple(tensor.shape), tensor.dtype)
         try:
             return xla_client.batched_device_put(
                 type_, self.sharding, [elements], [self.native], True, True, _COPIED, True
@@ -101,7 +108,7 @@ class Device:
         check_process()
         with paused():
             tensor = _C.empty(buffer.shape, dtype)
-        _elements(tensor)[...] = self.read(buffer)
+        elements_of(tensor)[...] = self.read(buffer)
         return tensor
 
     def read(self, buffer: Buffer) -> Any:
@@ -124,7 +131,8 @@ class Device:
 
     def has_room(self, nbytes: int) -> bool:
         if (stats := self.native.memory_stats()) and "bytes_limit" in stats:
-            return bool(nbytes <= stats["bytes_limit"] - stats["bytes_in_use"])
+            self.synchronize()  # what running programs hold will come free
+            return bool(nbytes <= stats["bytes_limit"] - self.native.memory_stats()["bytes_in_use"])
         try:
             np.empty(nbytes if self.platform == "cpu" else 0, np.uint8)
         except MemoryError:
@@ -157,10 +165,15 @@ class Executable:
             stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
         )
 
-    def launch(self, buffers: Sequence[Buffer], handlers: Sequence[Any]) -> list[Buffer]:
+    def launch(
+        self, buffers: Sequence[Buffer], handlers: Sequence[Any], results: list[Buffer]
+    ) -> None:
+        """Appends to `results` within one call, so that Ctrl-C cannot come between and lose them."""
         check_process()
+        launched = map(self.loaded.execute_sharded, [buffers])
+        wrapped = map(_jax.ExecuteResults.consume_with_handlers, launched, [handlers])
         try:
-            return list(self.loaded.execute_sharded(buffers).consume_with_handlers(handlers))
+            results.extend(itertools.chain.from_iterable(wrapped))
         except (jax.errors.JaxRuntimeError, MemoryError) as error:
             raise failure("run a program", error) from None
 
@@ -201,19 +214,5 @@ def _abstract(shape: Sizes, dtype: DType) -> Any:
     return jax.core.ShapedArray(shape, np.dtype(dtype.name))
 
 
-class _Memory:
-    """Shows NumPy a tensor's elements as plain bits, since it has no bfloat16 of its own."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, size = tensor, tensor.dtype.itemsize
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": f"=u{size}",
-            "shape": tuple(tensor.shape),
-            "strides": tuple([stride * size for stride in tensor._strides]),
-            "data": (tensor.data_ptr(), False),
-        }
-
-
-def _elements(tensor: Tensor) -> Any:
-    return np.asarray(_Memory(tensor)).view(tensor.dtype.name)
+def elements_of(tensor: Tensor) -> Any:
+    return raw_elements(tensor).view(_abstract((), tensor.dtype).dtype)

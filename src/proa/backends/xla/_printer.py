@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from proa._exchange import to_numpy
 from proa.backends.xla._arrays import Array, full, where, wrap
 from proa.backends.xla._faults import Check, Status
+from proa.backends.xla._jaxlib import elements_of
 from proa.backends.xla._lowerings import LOWERINGS, Site
 from proa.backends.xla._operations import branch, loop
 from proa.backends.xla._scalars import cast
@@ -25,7 +25,6 @@ from proa.ir import (
     emit_composite,
     literal,
 )
-from proa.rules.dtypes import compute_dtype
 from proa.runtime._constants import StageConstants
 
 Scope: TypeAlias = dict[Value, Array]
@@ -164,15 +163,14 @@ class _Printer:
     def _constant(self, value: Value) -> Array:
         """One number goes in the text. More are a buffer, which is uploaded once."""
         assert self._constants is not None
-        (shape, dtype), tensor = type_of(value), self._constants.tensor(value)
+        (shape, dtype), elements = type_of(value), elements_of(self._constants.tensor(value))
         if 0 in shape:
             return full(self.function, 0, dtype, shape)
-        if math.prod(shape) == 1 and compute_dtype(dtype) is dtype:
-            return full(self.function, to_numpy(tensor, force=True).item(), dtype, shape)
+        if math.prod(shape) == 1:
+            return full(self.function, elements.item(), dtype, shape)
         if value not in self.buffers:
             self.buffers[value] = self.function.parameter((shape, dtype))
         array = wrap(self.function, self.buffers[value])
         if dtype.is_floating_point:
             return array
-        elements = to_numpy(tensor)
         return array.within(elements.min().item(), elements.max().item())

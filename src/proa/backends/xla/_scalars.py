@@ -61,6 +61,8 @@ def cast(array: Array, dtype: DType) -> Array:
     source = array.dtype
     if source is dtype:
         return array
+    if array.number in (0, 1) and dtype.is_floating_point:
+        return full(array.function, array.number, dtype, array.shape)
     if compute_dtype(source) is not source and dtype is not float32:
         return cast(widened(array), dtype)
     if dtype is bool_:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -10,7 +11,7 @@ from proa import _debug
 from proa._C import Tensor
 from proa._errors import OutOfMemoryError
 from proa.backends.xla._jaxlib import Buffer
-from proa.backends.xla._printer import print_module, type_of
+from proa.backends.xla._printer import Module, print_module, type_of
 from proa.backends.xla._text import Sizes
 from proa.ir import Block, Builder, TensorType, Value, emit, ops
 from proa.profiler._profile import is_profiling, timed
@@ -68,12 +69,12 @@ class XlaStage(IStage):
         constant: StageConstants | None = None,
     ) -> None:
         self._backend, device = backend, backend.device
-        self.workloads = [XlaWorkload(backend, block)] if block.ops else []
         with _debug.timed(f"{backend.name}: printing {len(block.ops)} ops"):
             self.module = module = print_module(block, updates, constant, device.platform)
         _debug.show(_debug.Level.CODE, "StableHLO", lambda: module.text)
         with _debug.timed(f"{backend.name}: compiling"):
             self.executable = device.compile(module.text)
+        self.workloads = [XlaWorkload(backend, block, module)] if block.ops else []
         self._constants = [cast(Any, constant)(value).memory for value in module.constants]
         self._types = list(map(type_of, block.outputs))
         self._updated = list(updates)
@@ -98,15 +99,16 @@ class XlaStage(IStage):
         if not self._has_run:
             self._check_room()
         buffers = [handle.memory for handle in inputs] + self._constants
+        updated, results = [inputs[position] for position in self._updated], list[Buffer]()
         try:
-            results = self.executable.launch(buffers, self._handlers)
+            self.executable.launch(buffers, self._handlers, results)
         except (RuntimeError, ValueError) as error:
             if not isinstance(error, OutOfMemoryError):
                 for handle in inputs:
                     handle.check_is_held()
             raise
-        for position, buffer in zip(self._updated, results[count:], strict=False):
-            inputs[position].memory = buffer
+        finally:
+            list(map(setattr, updated, itertools.repeat("memory"), results[count:]))
         self._has_run = True
         if self.module.checks:
             number, *details = backend.device.read(results[-1]).tolist()
@@ -129,8 +131,8 @@ class XlaStage(IStage):
 class XlaWorkload(IWorkload):
     """What a stage runs, as networks and profiles list it."""
 
-    def __init__(self, backend: XlaBackend, block: Block) -> None:
-        self.backend = backend.name
+    def __init__(self, backend: XlaBackend, block: Block, module: Module) -> None:
+        self.backend, self.module = backend.name, module
         inputs, outputs = (
             [XlaTensorHandle(backend, *type_of(value), None) for value in values]
             for values in (block.inputs, block.outputs)
