@@ -1,4 +1,4 @@
-"""The `xla` backend: programs printed as StableHLO, and compiled by jaxlib for one of its devices."""
+"""The `xla` backend: programs printed as StableHLO, which jaxlib compiles for its device."""
 
 from proa.backends.xla._backend import XlaBackend
 

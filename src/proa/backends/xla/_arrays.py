@@ -263,7 +263,7 @@ def apply(name: str, *operands: Operand) -> Array:
 
 
 def divide(dividend: Operand, divisor: Operand) -> Array:
-    """XLA would multiply by the reciprocal of a constant or a broadcast, and 49 / 49 is then not 1."""
+    """XLA would multiply by the reciprocal of a constant or broadcast, and 49 / 49 not be 1."""
     top, bottom = _lifted((dividend, divisor))
     fraction, exponent = math.frexp(bottom.number or 0)
     has_exact_reciprocal = abs(fraction) == 0.5 and abs(exponent) < 100

@@ -168,7 +168,7 @@ class Executable:
     def launch(
         self, buffers: Sequence[Buffer], handlers: Sequence[Any], results: list[Buffer]
     ) -> None:
-        """Appends to `results` within one call, so that Ctrl-C cannot come between and lose them."""
+        """Appends to `results` within one call, so that Ctrl-C cannot lose them."""
         check_process()
         launched = map(self.loaded.execute_sharded, [buffers])
         wrapped = map(_jax.ExecuteResults.consume_with_handlers, launched, [handlers])

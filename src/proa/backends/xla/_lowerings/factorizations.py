@@ -1,6 +1,6 @@
 """Factorisations, which StableHLO leaves to each platform's libraries.
 
-jax knows the calls into LAPACK, cuSOLVER and the rest, so it prints these as functions of their own.
+jax knows the calls into LAPACK, cuSOLVER and the rest, so it prints these as functions.
 """
 
 from __future__ import annotations

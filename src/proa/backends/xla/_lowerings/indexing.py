@@ -11,7 +11,7 @@ from proa.rules.dtypes import int64
 
 
 def gathered(input: Array, dim: int, index: Array) -> Array:
-    """`gather`, for indices in range. An index that is the same along a row reads it in one piece."""
+    """`gather`, for indices in range. An index that is the same along a row reads it whole."""
     input = input.cropped(with_size(index.shape, dim, input.shape[dim]))
     if dim not in input.axes:
         return input.sliced(dim, 0, 1).expanded(index.shape)

@@ -30,7 +30,7 @@ def max_pool_indices(site: Site, input: Array, *sliding: Sizes) -> Array:
 
 @lowers("max_pool_grad")
 def max_pool_grad(site: Site, grad: Array, input: Array, *sliding: Sizes) -> Array | None:
-    """Each element asks the few windows that cover it whether it has won, so nothing is scattered."""
+    """Each element asks the few windows over it whether it has won, so nothing is scattered."""
     window = _window(input.shape, grad.shape, *sliding[:4])
     rank = len(window.size)
     overlaps = [
