@@ -58,7 +58,10 @@ def main():
     parser.add_argument("--text", type=Path, help="a UTF-8 file")
     parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as xla or opencl")
     arguments = parser.parse_args()
+    proa.set_default_device(arguments.device)
+    print(f"device: {proa.runtime.get_backend(arguments.device).device_name}")
 
     source = arguments.text.read_text("utf-8") if arguments.text else "\n".join(topics.values())
     if len(source) < 20 * CONTEXT:

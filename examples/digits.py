@@ -48,7 +48,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as xla or opencl")
     arguments = parser.parse_args()
+    proa.set_default_device(arguments.device)
+    print(f"device: {proa.runtime.get_backend(arguments.device).device_name}")
 
     proa.manual_seed(arguments.seed)
     (images, labels), (test_images, test_labels) = load_digits()

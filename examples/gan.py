@@ -64,7 +64,10 @@ def main():
     parser.add_argument("--steps", type=int, default=600, help="of the generator")
     parser.add_argument("--output", default="digits.png")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as xla or opencl")
     arguments = parser.parse_args()
+    proa.set_default_device(arguments.device)
+    print(f"device: {proa.runtime.get_backend(arguments.device).device_name}")
 
     proa.manual_seed(arguments.seed)
     images = proa.tensor(mnist_data()[0], dtype=proa.float32).reshape(-1, 1, 28, 28) / 255

@@ -109,7 +109,10 @@ def main():
     parser.add_argument("--adam-steps", type=int, default=1000)
     parser.add_argument("--lbfgs-steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as xla or opencl")
     arguments = parser.parse_args()
+    proa.set_default_device(arguments.device)
+    print(f"device: {proa.runtime.get_backend(arguments.device).device_name}")
 
     proa.manual_seed(arguments.seed)
     points = random_points(MEASUREMENTS)

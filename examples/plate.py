@@ -98,7 +98,10 @@ def main():
     parser.add_argument("--adam-steps", type=int, default=1000)
     parser.add_argument("--lbfgs-steps", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu", help="such as xla or opencl")
     arguments = parser.parse_args()
+    proa.set_default_device(arguments.device)
+    print(f"device: {proa.runtime.get_backend(arguments.device).device_name}")
 
     proa.manual_seed(arguments.seed)
     model = Deflection()
@@ -106,7 +109,7 @@ def main():
 
     x, y = np.mgrid[-1:1:101j, -1:1:101j].reshape(2, -1, 1)
     with proa.no_grad():
-        found = model(proa.from_numpy(x).float(), proa.from_numpy(y).float()).numpy()
+        found = model(proa.tensor(x).float(), proa.tensor(y).float()).numpy()
     exact = exact_deflection(x, y)
     print(f"largest deflection: {found.max():.5f} (exact: {exact.max():.5f})")
     print(f"relative L2 error: {np.linalg.norm(found - exact) / np.linalg.norm(exact):.2e}")

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "autograd/observers.h"
+#include "autograd/transfer.h"
 #include "core/error.h"
 #include "generated/ops.h"
 
@@ -22,6 +23,7 @@ bool is_disposable(const Tensor& grad) {
 
 void accumulate(const Tensor& target, Tensor grad) {
   const GilHold alone;  // other threads may be adding to the same gradient
+  const DeviceScope scope(target->device);
   Tensor& total = target->grad;
   if (!total) {
     total = is_disposable(grad) ? grad : ad::clone(grad);
@@ -183,7 +185,7 @@ class Pass {
     if (anomaly_detector || !lazy_pass.skip(inputs)) return false;
     for (const Task& task : tasks_) {
       for (const auto& [i, _] : task.captures)
-        results[i] = empty(inputs[i]->shape, inputs[i]->dtype);
+        results[i] = empty({inputs[i]->shape, inputs[i]->dtype, inputs[i]->device});
       if (task.runs && !options.retain_graph) task.node->release();
     }
     return true;
@@ -203,6 +205,7 @@ class Pass {
 
   void run_node(Task& task, bool retain_graph) {
     if (PyErr_CheckSignals() < 0) throw PythonError();
+    const DeviceScope scope(task.node->outputs[0].device);
     SmallVector<bool, 4> wanted;
     for (int32_t next : task.next) wanted.push_back(is_needed(next));
     SmallVector<Tensor, 4> results(wanted.size());
@@ -221,6 +224,8 @@ class Pass {
 
   void deliver(int32_t index, uint32_t output, Tensor grad) {
     Task& task = tasks_[index];
+    const DeviceScope scope(task.node ? task.node->outputs[output].device
+                                      : impl_of(task.target.get()).device);
     if (task.node) {
       grad = conformed(std::move(grad), task.node->outputs[output]);
     } else {
@@ -240,6 +245,13 @@ class Pass {
   // Undoes the broadcasting and promotion of the forward op.
   template <class Typed>
   static Tensor conformed(Tensor grad, const Typed& type) {
+    if (grad->device != type.device) {
+      if (grad->ndim() > 0) {
+        fail(ErrorKind::RuntimeError, "a gradient on ", device_name(grad->device),
+             " was given for a tensor of shape ", type.shape, " on ", device_name(type.device));
+      }
+      grad = moved(grad, type.device);
+    }
     if (grad->shape != type.shape) grad = ad::sum_to_shape(grad, type.shape);
     return grad->dtype == type.dtype ? grad : ad::cast(grad, type.dtype);
   }

@@ -125,7 +125,7 @@ void DyGradNode::add_output(const Tensor& output) {
     output->history_version = output->storage.version();
     if (output->retains_grad) retain_grad(output);
   }
-  outputs.push_back({output->shape, output->dtype});
+  outputs.push_back({output->shape, output->dtype, output->device});
 }
 
 void DyGradNode::save(const Tensor& input, const char* name) {
@@ -145,6 +145,7 @@ void DyGradNode::save_output(const Tensor& output, const char* name) {
 void DyGradNode::pack(const Tensor& tensor, const char* name, Edge history, bool is_output) {
   const Ref callee = Ref::borrow(packer);
   const GradMode untracked(false);
+  const DeviceScope users(kNoDevice);
   Ref unpack = Ref::take(PyObject_CallOneArg(callee.get(), tensor.object().get()));
   packed_.resize(saved_.size());
   packed_.push_back({std::move(unpack), std::move(history), is_output});
@@ -155,6 +156,7 @@ Tensor DyGradNode::unpacked(int64_t slot) const {
   // Copies, since Python code may release this node.
   const Packed packed = packed_[slot];
   const Saved saved = saved_[slot];
+  const DeviceScope users(kNoDevice);
   const Ref answer = Ref::take(PyObject_CallNoArgs(packed.unpack.get()));
   const Tensor tensor = alias(as_tensor(answer.get(), "an unpacked tensor"));
   if (tensor->shape != saved.tensor->shape || tensor->dtype != saved.tensor->dtype) {
@@ -162,6 +164,7 @@ Tensor DyGradNode::unpacked(int64_t slot) const {
          saved.tensor->shape, ", which was unpacked as ", tensor->dtype, " of shape ",
          tensor->shape);
   }
+  if (tensor->device != saved.tensor->device) refuse_mixing(saved.tensor->device, tensor->device);
   if (!grad_enabled) return tensor;
   if (packed.is_output) {
     tensor->history = {Ref::borrow(object), packed.history.output};

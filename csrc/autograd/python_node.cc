@@ -20,6 +20,7 @@ class PythonNode final : public DyGradNode {
 
   void backward(std::span<const Tensor> grads, std::span<const bool> wanted,
                 std::span<Tensor> results) override {
+    const DeviceScope users(kNoDevice);
     const Ref kept = Ref::take(to_python(saved_with_history()));
     const Ref given = Ref::take(to_python(grads));
     const Ref flags = Ref::take(to_python(Dims(wanted.begin(), wanted.end())));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <map>
 #include <mutex>
 
 #include "lazy/run.h"
@@ -10,7 +11,6 @@
 
 namespace proa::lazy {
 
-Backlog& backlog = *new Backlog;
 uint64_t turns_taken = 0;
 bool may_soon_compile = true;
 
@@ -20,6 +20,10 @@ namespace {
 constexpr int64_t kTiny = 256;
 // Up to here, a kernel may be light beside others that are this many times its size.
 constexpr int64_t kLight = 32768, kLighterBy = 16;
+
+// Never destroyed, since they hold Python objects.
+auto& host_backlog = *new Backlog;
+auto& device_backlogs = *new std::map<std::pair<Device, uint64_t>, Backlog>;  // by thread too
 
 // Not a Ref: a thread's variables are destroyed without the GIL.
 thread_local PyObject* programs = nullptr;
@@ -33,32 +37,6 @@ std::mutex* running = new std::mutex;
   is_taken = false;
 });
 
-// While one lives, this thread alone touches the graph, and its own kernels run at once.
-class Turn {
- public:
-  Turn() {
-    wait_for_turn();
-    if (turns_held++ == 0) running->lock();
-    is_taken = true;
-    ++turns_taken;
-    programs_ = exchange_programs(Ref());
-    recorder_ = exchange_recorder(Ref());
-  }
-  Turn(const Turn&) = delete;
-  ~Turn() {
-    exchange_programs(std::move(programs_));
-    exchange_recorder(std::move(recorder_));
-    if (--turns_held > 0) return;
-    is_taken = false;
-    running->unlock();
-  }
-
-  PyObject* programs() const { return programs_.get(); }
-
- private:
-  Ref programs_, recorder_;
-};
-
 int64_t size_of(const Step& step) {
   int64_t size = 0;
   for (const Operand& operand : step.operands) size = std::max(size, operand.count());
@@ -71,6 +49,15 @@ void for_each_pending_read(const Step& step, const Visit& visit) {
   for_each_read(step, [&](Content& read) {
     if (read.is_pending()) visit(read, source_for(read, step.serial).step->index);
   });
+}
+
+// Each once, and so that like work has like results.
+void put_in_order(Contents& results) {
+  std::ranges::sort(results, {}, [](const Content* content) {
+    const Source& source = source_for(*content);
+    return std::tuple(source.step->serial, source.output, content->serial);
+  });
+  results.erase(std::unique(results.begin(), results.end()), results.end());
 }
 
 // A program takes the heavy steps and all that lies between them. The light ones before and after
@@ -118,11 +105,7 @@ Split split(const Contents& targets) {
       split.results.push_back(target);
     }
   }
-  std::ranges::sort(split.results, {}, [](const Content* content) {
-    const Source& source = source_for(*content);
-    return std::tuple(source.step->serial, source.output, content->serial);
-  });
-  split.results.erase(std::unique(split.results.begin(), split.results.end()), split.results.end());
+  put_in_order(split.results);
   return split;
 }
 
@@ -142,7 +125,117 @@ std::shared_ptr<const Error> run_heavy_part(PyObject* programs, const Contents& 
   return nullptr;
 }
 
+// Where the program fails, the host's kernels tell which step is to blame, and do the others.
+std::shared_ptr<const Error> run_on_its_device(Contents targets) {
+  for (const Step* step : steps_for(targets, Route::Shortcuts)) {
+    // What a tensor shows is computed twice at most.
+    for_each_read(*step, [&](Content& read) {
+      if (read.passed_over && read.is_shown()) targets.push_back(&read);
+    });
+  }
+  Outcome outcome;
+  while (outcome.failure.empty()) {
+    std::erase_if(targets, [](Content* content) { return !content->is_pending(); });
+    if (targets.empty()) return nullptr;
+    put_in_order(targets);
+    try {
+      outcome = run_program(device_programs(targets[0]->device), targets);
+    } catch (const PythonError&) {
+      // Work that does not fit in memory must not fail each later flush too.
+      for (Content* content : targets) content->thread = 0;
+      throw;
+    }
+  }
+  if (auto error = interpret(targets); error || !outcome.exception) return error;
+  PyObject* exception = outcome.exception.get();
+  PyErr_SetObject(reinterpret_cast<PyObject*>(Py_TYPE(exception)), exception);
+  throw PythonError();
+}
+
+// Gives up at the first step that is not tiny, which is usually the first.
+bool is_on_the_side(const Content& content) {
+  constexpr size_t kMostSteps = 32;
+  SmallVector<const Content*, kMostSteps> found{&content};
+  for (int64_t i = 0; i < found.size(); ++i) {
+    const Step& step = *found[i]->kernel.step;
+    if (i == kMostSteps || step.tracked || size_of(step) > kTiny) return false;
+    for_each_read(step, [&](const Content& read) {
+      if (read.is_pending()) found.push_back(&read);
+    });
+  }
+  return true;
+}
+
+// Ends the backlogs that a flush is for.
+Contents take_fallible(Device device, bool for_all_threads) {
+  if (device == kHost) return std::exchange(host_backlog, {}).fallible;
+  Contents fallible;
+  std::erase_if(device_backlogs, [&](const auto& entry) {
+    const auto& [owner, backlog] = entry;
+    if (owner.first != device || (!for_all_threads && owner.second != this_thread())) return false;
+    fallible.insert(fallible.end(), backlog.fallible.begin(), backlog.fallible.end());
+    return true;
+  });
+  return fallible;
+}
+
+void add_fallible(const Contents& fallible, Contents& targets) {
+  if (fallible.empty()) return;
+  const auto needed = steps_for(targets, Route::Kernels);
+  for (Content* content : fallible) {
+    if (!content->is_pending()) continue;
+    const Step* step = content->kernel.step;
+    const bool is_needed = step->index < std::ssize(needed) && needed[step->index] == step;
+    if (!is_needed) targets.push_back(content);
+  }
+}
+
+void flush(Device device, Content* wanted, bool for_all_threads) {
+  const Turn turn;
+  Contents targets = waiting_contents(device);
+  // Another thread's work would be cut at a new place each time, and compiled each time.
+  std::erase_if(targets, [&](const Content* content) {
+    if (device == kHost) return false;
+    return for_all_threads ? content->thread == 0 : content->thread != this_thread();
+  });
+  if (wanted) targets.push_back(wanted);
+  add_fallible(take_fallible(device, for_all_threads), targets);
+  if (device != kHost || turn.programs()) add_saved(targets);
+  bytes_kept = 0;
+  if (device != kHost) {
+    if (const auto error = run_on_its_device(std::move(targets))) throw Error(*error);
+    return;
+  }
+  const auto early = turn.programs() ? run_heavy_part(turn.programs(), targets) : nullptr;
+  const auto late = interpret(targets);
+  if (early || late) throw Error(early ? *early : *late);
+}
+
 }  // namespace
+
+Aside::Aside() : programs_(exchange_programs(Ref())), recorder_(exchange_recorder(Ref())) {}
+
+Aside::~Aside() {
+  exchange_programs(std::move(programs_));
+  exchange_recorder(std::move(recorder_));
+}
+
+Turn::Turn() {
+  wait_for_turn();
+  if (turns_held++ == 0) running->lock();
+  is_taken = true;
+  ++turns_taken;
+}
+
+Turn::~Turn() {
+  if (--turns_held > 0) return;
+  is_taken = false;
+  running->unlock();
+}
+
+Backlog& backlog_of(Device device) {
+  return device == kHost ? host_backlog : device_backlogs[{device, this_thread()}];
+}
 
 PyObject* active_programs() { return programs; }
 
@@ -188,44 +281,22 @@ std::vector<Shared<Step>> steps_for(const Contents& targets, Route route) {
   return {steps.begin(), steps.end()};
 }
 
-void flush(Content* wanted) {
-  const Turn turn;
-  Contents targets = waiting_contents();
-  if (wanted) targets.push_back(wanted);
-  if (!backlog.fallible.empty()) {
-    const auto needed = steps_for(targets, Route::Kernels);
-    for (Content* content : backlog.fallible) {
-      if (!content->is_pending()) continue;
-      const Step* step = content->kernel.step;
-      const bool is_needed = step->index < std::ssize(needed) && needed[step->index] == step;
-      if (!is_needed) targets.push_back(content);
-    }
-  }
-  if (turn.programs()) add_saved(targets);
-  backlog = {};
-  bytes_kept = 0;
-  const auto early = turn.programs() ? run_heavy_part(turn.programs(), targets) : nullptr;
-  const auto late = interpret(targets);
-  if (early || late) throw Error(early ? *early : *late);
+void flush(Device device, Content* wanted) { flush(device, wanted, false); }
+
+void flush_all() {
+  for (Device device = 0; device < device_count(); ++device) flush(device, nullptr, true);
 }
 
-// Gives up at the first step that is not tiny, which is usually the first.
-bool is_on_the_side(const Content& content) {
-  constexpr size_t kMostSteps = 32;
-  SmallVector<const Content*, kMostSteps> found{&content};
-  for (int64_t i = 0; i < found.size(); ++i) {
-    const Step& step = *found[i]->kernel.step;
-    if (i == kMostSteps || step.tracked || size_of(step) > kTiny) return false;
-    for_each_read(step, [&](const Content& read) {
-      if (read.is_pending()) found.push_back(&read);
-    });
+void compute(Content& content) {
+  const Device device = content.device;
+  // A device's piece of work costs a compilation, so it is set apart only to keep a step whole.
+  if ((device == kHost || backlog_of(device).is_tracked) && is_on_the_side(content)) {
+    const Turn turn;
+    if (device == kHost) return void(interpret({&content}));
+    return void(run_on_its_device({&content}));
   }
-  return true;
-}
-
-void compute_alone(Content& content) {
-  const Turn turn;
-  interpret({&content});
+  if (programs_for(device) && !is_in_pass()) foresee_backward(device);
+  flush(device, &content);
 }
 
 }  // namespace proa::lazy

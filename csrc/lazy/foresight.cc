@@ -16,17 +16,6 @@ namespace {
 
 constexpr size_t kMostSites = 256;
 
-// The place of a read in the user's code. A reused address only makes for a wrong guess.
-using Site = uint64_t;
-
-// By line, since CPython moves a call to another instruction when it specialises hot code.
-Site user_site() {
-  const Line line = user_line();
-  auto* code = reinterpret_cast<PyCodeObject*>(line.code.get());
-  return mixed(mixed(1, reinterpret_cast<intptr_t>(code)),
-               code ? PyCode_Addr2Line(code, line.instruction) : 0);
-}
-
 void remember(std::set<Site>& sites, Site site) {
   if (sites.size() == kMostSites) sites.clear();
   sites.insert(site);
@@ -76,15 +65,24 @@ bool is_one(const Operand& seed) {
 
 }  // namespace
 
+// By line, since CPython moves a call to another instruction when it specialises hot code.
+Site user_site() {
+  const Line line = user_line();
+  auto* code = reinterpret_cast<PyCodeObject*>(line.code.get());
+  return mixed(mixed(1, reinterpret_cast<intptr_t>(code)),
+               code ? PyCode_Addr2Line(code, line.instruction) : 0);
+}
+
 void note_scalar(const Tensor& tensor) {
   memory.latest_loss = Ref::take(PyWeakref_NewRef(tensor.object().get(), nullptr));
 }
 
-void foresee_backward() {
+void foresee_backward(Device device) {
   const Ref latest = std::move(memory.latest_loss);
   const Ref object = latest ? Ref::take(PyObject_CallNoArgs(latest.get())) : Ref();
   if (!object || object.get() == Py_None || anomaly_detector) return;
   const Tensor loss(object);
+  if (loss->device != device) return;
   if (!loss->history.target || !node_of(loss->history.target.get()).recipe) return;
 
   const Site site = user_site();
@@ -94,6 +92,7 @@ void foresee_backward() {
   const Tensors leaves = leaves_of_plain_graph(loss);
   for (const Tensor& leaf : leaves) guess.leaves.push_back(origin_of({leaf.object()}));
   if (!leaves.empty() && memory.followed_by_backward.contains(site)) {
+    const DeviceScope scope(device);
     const Tensor seed = ad::full(loss->shape, int64_t{1}, loss->dtype);
     try {
       guess.gradients = gradients({loss}, {seed}, leaves, {.retain_graph = true});

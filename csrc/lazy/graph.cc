@@ -82,6 +82,11 @@ uint64_t next_serial() {
   return ++last;
 }
 
+uint64_t this_thread() {
+  static thread_local const uint64_t number = next_serial();
+  return number;
+}
+
 void destroy(Cell* cell) { delete cell; }
 void destroy(Layout* layout) { delete layout; }
 
@@ -116,8 +121,9 @@ bool takes_over(Storage::Block& block) {
   const Shared<Cell> cell = part(block);
   Content* resident = std::exchange(cell->resident, nullptr);
   if (!resident) return false;
-  resident->own = Storage::share(&block);
   bytes_kept += resident->bytes;
+  if (resident->device != kHost) return false;
+  resident->own = Storage::share(&block);
   return true;
 }
 
@@ -125,6 +131,7 @@ Content* content_of(const Tensor& tensor) {
   Cell& cell = cell_for(tensor);
   if (tensor->storage.is_exposed()) return copy_of(cell, *tensor);
   if (!cell.current) {
+    if (tensor->device != kHost) fail(ErrorKind::RuntimeError, "the tensor was never computed");
     cell.resident = new_current(cell);
     cell.resident->data = static_cast<char*>(cell.block->data);
   }
@@ -166,8 +173,18 @@ Operand operand_of(const Tensor& tensor) {
   return operand;
 }
 
-Content* begin_content(const Tensor& tensor) {
+Content* new_content(const Tensor& tensor) {
   Content* content = new_current(cell_for(tensor));
+  if (tensor->device == kHost) return content;
+  content->device = tensor->device;
+  content->dtype = tensor->dtype;
+  content->shape = {static_cast<int64_t>(content->bytes / itemsize(tensor->dtype))};
+  content->thread = this_thread();
+  return content;
+}
+
+Content* begin_content(const Tensor& tensor) {
+  Content* content = new_content(tensor);
   note_waiting(*content);
   return content;
 }
@@ -175,6 +192,12 @@ Content* begin_content(const Tensor& tensor) {
 // A tensor that is written to never has an element twice.
 bool covers(const Operand& operand, size_t bytes) {
   return static_cast<size_t>(operand.count() * itemsize(operand.dtype)) == bytes;
+}
+
+bool is_whole(const Tensor& tensor) {
+  const size_t bytes = tensor->numel() * itemsize(tensor->dtype);
+  return tensor->is_contiguous() && !tensor->storage.is_exposed() &&
+         bytes == tensor->storage.root()->bytes;
 }
 
 void evict(Cell& cell) {
@@ -201,12 +224,12 @@ void note_waiting(Content& content) {
   waiting.push_back(content.home);
 }
 
-Contents waiting_contents() {
+Contents waiting_contents(Device device) {
   Contents contents;
   for (size_t i = waiting.size(); i-- > 0;) {
     Content* content = waiting[i]->current;
     if (content && content->is_pending() && content->saves == 0) {
-      contents.push_back(content);
+      if (content->device == device) contents.push_back(content);
     } else {
       unlist(*waiting[i]);
     }

@@ -67,6 +67,9 @@ class Pooled {
 using Contents = std::vector<Shared<Content>>;
 using Words = SmallVector<int64_t, 6>;
 
+// Never 0.
+uint64_t this_thread();
+
 // Contents and steps are numbered as they are made, which is an order to run them in.
 uint64_t next_serial();
 
@@ -94,7 +97,7 @@ struct Source {
 
 // All the elements of a storage at one time.
 struct Content : Pooled<Content> {
-  bool is_pending() const { return !data && !error; }
+  bool is_pending() const { return !data && !handle && !error; }
   bool is_shown() const { return home && home->current == this; }
 
   uint32_t references = 0;
@@ -110,6 +113,14 @@ struct Content : Pooled<Content> {
   Source shortcut;           // another way to it, for a program: an op with a gradient, or a pass
   uint64_t wanted_at = 0;    // the site of a flush that needed it while a node had it saved
   bool passed_over = false;  // a program has computed it on its way, and not kept it
+
+  // On a device, the elements are behind `handle`, which no other content has. They are in `own`
+  // only where the host's kernels have had to look for an error.
+  Device device = kHost;
+  DType dtype = DType::Float32;
+  Dims shape;
+  Ref handle;
+  uint64_t thread = 0;  // whose flushes compute it unasked; 0 for none
 };
 
 // Where a gradient goes, by a number that outlives the node or leaf. 0 is nowhere.
@@ -178,6 +189,7 @@ struct Step : Pooled<Step> {
   DType promoted = DType::Float32;
   bool tracked = false;  // takes part in autograd
   Launch launch = Launch::Kernel;
+  Device device = kHost;       // of a pass
   bool ran_kernels = false;    // of a pass: some did not wait, and a program would repeat them
   bool follows_flush = false;  // of a pass: a part of its forward pass has run
   bool is_complete = false;    // of a pass: it has ended, and one `grad` op gives its results
@@ -205,7 +217,7 @@ struct Recipe : Pooled<Recipe> {
   };
 
   Shared<Step> step;
-  Ref programs;
+  Ref programs;  // null on a device
   SmallVector<Saved, 2> saved;
   SmallVector<Identity, 1> outputs;
 };
@@ -219,10 +231,13 @@ inline Cell* cell_of(const Tensor& tensor) {
 Content* content_of(const Tensor& tensor);
 Operand operand_of(const Tensor& tensor);
 Operand layout_of(const Tensor& tensor);
-// Gives the tensor's storage a new content, which is still to be computed.
+// Gives the tensor's storage a new content. The second lists it as one that is to be computed.
+Content* new_content(const Tensor& tensor);
 Content* begin_content(const Tensor& tensor);
 // Whether the operand has each element of `bytes` exactly once.
 bool covers(const Operand& operand, size_t bytes);
+// Whether the tensor has each element of its storage, in order.
+bool is_whole(const Tensor& tensor);
 
 // Moves what the cell's memory holds elsewhere, for those who still need it.
 void evict(Cell& cell);
@@ -232,7 +247,7 @@ void forget(Cell& cell);
 void drop_sources(Content& content);
 
 // The pending contents that tensors show, but for those that nodes keep for a backward pass.
-Contents waiting_contents();
+Contents waiting_contents(Device device);
 void note_waiting(Content& content);
 
 // The memory that nothing but waiting steps have kept alive since this was last set to 0.

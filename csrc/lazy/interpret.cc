@@ -51,6 +51,7 @@ void copy_bytes(const void* from, void* to, size_t bytes) {
 // An earlier content may pass through its storage's memory on the way to the current one.
 bool goes_home(const Content& content) {
   const Cell* home = content.home;
+  if (content.device != kHost) return false;
   if (!home || !home->block || !home->current || home->current->data) return false;
   return !home->resident || home->resident->serial < content.serial;
 }
@@ -170,7 +171,8 @@ std::shared_ptr<const Error> interpret(const Contents& targets) {
     if (std::ranges::none_of(step->made, std::identity())) continue;
     const Made made(step->made.begin(), step->made.end());
     std::shared_ptr<const Error> error;
-    for_each_read(*step, [&](const Content& read) {
+    for_each_read(*step, [&](Content& read) {
+      fetch(read);
       if (read.error) error = read.error;
     });
     try {

@@ -18,8 +18,8 @@ class DyGradNode;
 
 namespace proa::lazy {
 
-// Threads whose kernels wait, plus storages that waiting kernels use. While it is 0, none of the
-// functions here need be called.
+// Threads whose kernels wait, plus storages that waiting kernels use, plus one once there is a
+// device. While it is 0, none of the functions here need be called.
 extern int64_t engaged;
 
 // An argument of an op, borrowed for the length of a call.
@@ -69,13 +69,21 @@ enum class Launch : uint8_t {
 bool defer(const Call& call, Launch launch = Launch::Kernel, DType promoted = DType::Float32);
 
 // Each computes the tensor's elements, if they are still to come. A write must also leave the old
-// ones to the kernels that wait for them.
+// ones to the kernels that wait for them. They throw for a tensor on a device.
 void before_read(const Tensor& tensor);
 void before_write(const Tensor& tensor);
 
 // The same memory, for another library. While that lives, kernels that write to the memory run at
 // once, and those that read it take a copy.
 Tensor exported(const Tensor& tensor);
+
+// Contiguous copies without history: of the host's tensor on a device, and the other way.
+Tensor uploaded(const Tensor& tensor, Device device);
+Tensor downloaded(const Tensor& tensor);
+
+// Calls `execute` on a list of `arguments`, with a handle in place of each tensor on `device`. It
+// writes to those at `written`, and its list of new handles is returned as tensors.
+Ref run_on_device(PyObject* execute, Device device, PyObject* arguments, const Dims& written);
 
 // How a node's outputs were computed. It lives for as long as the node's saved tensors.
 struct Recipe;
@@ -119,7 +127,7 @@ class BackwardPass {
 
  private:
   void begin(const Tensors& roots, const Tensors& seeds);
-  void enter();
+  void enter(Device device);
   void finish(const Tensors& inputs, Tensors& results);
   void close(bool is_last);
   void leave();

@@ -27,12 +27,15 @@ void add_to_module(PyObject* module) {
                }),
       function("lazy_sync", METH_NOARGS,
                [](PyObject*) {
-                 if (engaged) flush();
+                 if (engaged) flush_all();
                  return Ref();
                }),
       function("end_lazy_step", METH_NOARGS,
                [](PyObject*) {
-                 if (active_programs()) flush();
+                 if (active_programs()) flush(kHost);
+                 for (Device device = 1; device < device_count(); ++device) {
+                   if (backlog_of(device).steps > 0) flush(device);
+                 }
                  return Ref();
                }),
       function("set_library_folder", METH_O,

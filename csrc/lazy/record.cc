@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "autograd/node.h"
+#include "generated/kernels.h"
 #include "generated/ops.h"
 #include "lazy/run.h"
 
@@ -11,6 +12,8 @@ namespace {
 // A loop that never reads a value is cut at whichever of these comes first.
 constexpr int64_t kMostSteps = 16384;
 constexpr size_t kMostBytesKept = size_t{256} << 20;
+// On a device, work outside autograd is cut sooner, since every piece is compiled.
+constexpr int64_t kMostUntrackedSteps = 1024;
 // Beyond this, running a kernel now is cheaper than copying its operand from another library.
 constexpr int64_t kLargestCopy = 1 << 20;
 
@@ -37,6 +40,12 @@ bool is_tracked(const Tensor& tensor) {
   return tensor && (tensor->wants_grad || tensor->history.target);
 }
 
+bool takes_part_in_autograd(const Call& call) {
+  bool tracked = running_pass != nullptr;
+  if (grad_enabled) for_each_tensor(call, [&](const Tensor& x) { tracked |= is_tracked(x); });
+  return tracked;
+}
+
 // Arithmetic on single numbers that are at hand, as on an optimizer's count of steps, is quicker
 // done than recorded.
 bool is_bookkeeping(const Call& call, Launch launch, DType promoted) {
@@ -60,7 +69,7 @@ bool may_wait(const Call& call, Launch launch, DType promoted, bool tracked) {
   });
   for_each_tensor(call, [&](const Tensor& tensor) {
     if (!tensor) return;
-    may &= static_cast<bool>(tensor->storage);
+    may &= tensor->storage && tensor->device == kHost;
     if (may && !tracked && tensor->storage.is_exposed()) {
       may = extent(*tensor) * itemsize(tensor->dtype) <= kLargestCopy;
     }
@@ -101,8 +110,47 @@ void record_kernel(const Call& call, Launch launch, DType promoted, bool tracked
     step->results.push_back(std::move(layout));
     add_made(*step, result);
   }
+  Backlog& backlog = backlog_of(call.results[0]->device);
   if (fallible && !running_pass && !step->overwrites()) backlog.fallible.push_back(step->made[0]);
+  backlog.is_tracked |= tracked;
   ++backlog.steps;
+}
+
+// A long loop is cut at the same place each time, so that its pieces are alike.
+bool ends_a_piece(const Backlog& backlog, const char* op) {
+  const int64_t most = backlog.is_tracked ? kMostSteps : kMostUntrackedSteps;
+  if (backlog.steps < most && bytes_kept < kMostBytesKept) return false;
+  static thread_local Site latest = 0;
+  const Site site = mixed(user_site(), reinterpret_cast<intptr_t>(op));
+  if (site != latest && backlog.steps < 2 * most && bytes_kept < 2 * kMostBytesKept) return false;
+  latest = site;
+  return true;
+}
+
+// A device's kernels do not check that their result can hold a number.
+void check_fill(const Call& call) {
+  for (const Argument& argument : call.arguments) {
+    if (argument.kind != Argument::Kind::Scalar) continue;
+    const DType dtype = call.results[0]->dtype;
+    int64_t element;
+    kernels::full({}, argument.as<Scalar>(), dtype, {&element, {}, {}, dtype});
+  }
+}
+
+void defer_on(Device device, const Call& call, Launch launch, DType promoted) {
+  for_each_tensor(call, [&](const Tensor& x) {
+    if (x && !x->weak && x->device != device) refuse_mixing(device, x->device);
+  });
+  if (is_in_place(launch) && call.results[0]->numel() == 0) return;
+  check_fill(call);
+  const bool tracked = takes_part_in_autograd(call);
+  const Backlog& backlog = backlog_of(device);
+  if (!running_pass && ((tracked && backlog.ends_a_backward) || ends_a_piece(backlog, call.op))) {
+    flush(device);
+  }
+  wait_for_turn();
+  record_kernel(call, launch, promoted, tracked);
+  if (launch == Launch::AtOnce) flush(device, Shared(content_of(call.results[0])));
 }
 
 Identity identity_of(const Tensor& tensor) { return {content_of(tensor)->serial, tensor->data}; }
@@ -121,11 +169,6 @@ Operand tracked_operand(const Tensor& tensor) {
 
 Operand result_operand(const Tensor& tensor, Origin origin) {
   return {.dtype = tensor->dtype, .layout = shared_layout(tensor->shape, {}), .origin = origin};
-}
-
-bool is_whole(const Tensor& tensor) {
-  return tensor->is_contiguous() && !tensor->storage.is_exposed() &&
-         covers(layout_of(tensor), tensor->storage.root()->bytes);
 }
 
 void offer_shortcut(const Tensor& tensor, Step& step) {
@@ -195,36 +238,38 @@ bool is_plain(const DyGradNode& node) {
   return node.recipe && node.recipe->step->is_complete && saved_tensors_are_unchanged(node);
 }
 
+bool is_in_pass() { return running_pass != nullptr; }
+
 bool defer(const Call& call, Launch launch, DType promoted) {
+  if (const Device device = call.results[0]->device; device != kHost) {
+    defer_on(device, call, launch, promoted);
+    return true;
+  }
   if (active_programs()) {
-    bool tracked = running_pass != nullptr;
-    if (grad_enabled) for_each_tensor(call, [&](const Tensor& x) { tracked |= is_tracked(x); });
+    const bool tracked = takes_part_in_autograd(call);
     if (may_wait(call, launch, promoted, tracked)) {
+      const Backlog& backlog = backlog_of(kHost);
       const bool is_due = backlog.steps >= kMostSteps || bytes_kept >= kMostBytesKept ||
                           (tracked && backlog.ends_a_backward);
-      if (is_due && !running_pass) flush();
+      if (is_due && !running_pass) flush(kHost);
       wait_for_turn();
       record_kernel(call, launch, promoted, tracked);
       return true;
     }
   }
   for_each_tensor(call, before_read);
-  if (running_pass) running_pass->ran_kernels = true;
+  if (running_pass && running_pass->device == kHost) running_pass->ran_kernels = true;
   if (is_in_place(launch)) before_write(call.results[0]);
   return false;
 }
 
 void before_read(const Tensor& tensor) {
   if (!cell_of(tensor)) return;
+  if (tensor->device != kHost) refuse_mixing(kHost, tensor->device);
   wait_for_turn();
   Cell* cell = cell_of(tensor);
   if (const Shared<Content> content = cell ? cell->current : nullptr; content && !content->data) {
-    if (content->is_pending() && is_on_the_side(*content)) {
-      compute_alone(*content);
-    } else if (content->is_pending()) {
-      if (active_programs() && !running_pass) foresee_backward();
-      flush(content);
-    }
+    if (content->is_pending()) compute(*content);
     if (content->error) throw Error(*content->error);
     return before_read(tensor);  // another thread may have written to it since
   }
@@ -246,13 +291,14 @@ Tensor exported(const Tensor& tensor) {
 }
 
 void describe(DyGradNode& node, const Call& call) {
-  if (!active_programs()) return;
+  const Device device = call.results[0]->device;
+  if (!programs_for(device)) return;
   node.made_by_pass = running_pass != nullptr;
   if (node.has_packed()) return;
   wait_for_turn();
   OwnedRecipe recipe(new Recipe);
   recipe->step = running_pass ? Shared(running_pass) : op_step(node, call);
-  recipe->programs = Ref::borrow(active_programs());
+  if (device == kHost) recipe->programs = Ref::borrow(active_programs());
   for_each_saved(node, [&](const Tensor& tensor) {
     recipe->saved.push_back(
         {content_of(tensor), tensor->data, tensor->storage.version(), is_tracked(tensor)});
@@ -265,18 +311,22 @@ void describe(DyGradNode& node, const Call& call) {
 }
 
 void BackwardPass::begin(const Tensors& roots, const Tensors& seeds) {
-  if (!active_programs()) return;
+  if (roots.empty() || !programs_for(roots[0]->device)) return;
   wait_for_turn();
-  enter();
+  enter(roots[0]->device);
   is_plain_ = outer_ == nullptr;
   for (const Tensors* tensors : {&roots, &seeds}) {
-    for (const Tensor& tensor : *tensors) step_->operands.push_back(tracked_operand(tensor));
+    for (const Tensor& tensor : *tensors) {
+      is_plain_ = is_plain_ && tensor->device == step_->device;
+      if (is_plain_) step_->operands.push_back(tracked_operand(tensor));
+    }
   }
 }
 
-void BackwardPass::enter() {
+void BackwardPass::enter(Device device) {
   step_ = new Step(Step::Kind::Pass, "grad");
   step_->references = 1;
+  step_->device = device;
   step_->tracked = true;
   step_->line = user_line();
   outer_ = std::exchange(running_pass, step_);
@@ -286,11 +336,11 @@ void BackwardPass::note_node(const DyGradNode& node) {
   const Recipe* recipe = node.recipe.get();
   if (!step_) {
     // What a lazy forward pass saved was never computed, so its backward pass is lazy too.
-    if (!recipe || active_programs()) return;
+    if (!recipe || !recipe->programs || active_programs()) return;
     exchange_programs(recipe->programs);
     opened_scope_ = true;
     is_plain_ = false;
-    enter();
+    enter(kHost);
   }
   wait_for_turn();
   step_->is_nested |= node.made_by_pass;
@@ -301,7 +351,7 @@ void BackwardPass::note_node(const DyGradNode& node) {
   }
   is_plain_ = is_plain_ && is_plain(node);
   if (!is_plain_) return;
-  step_->likeness = mixed(step_->likeness, reinterpret_cast<intptr_t>(node.name()));
+  step_->likeness = mixed(step_->likeness, reinterpret_cast<intptr_t>(node.name()) + step_->device);
   for (int64_t size : node.outputs[0].shape) step_->likeness = mixed(step_->likeness, size);
   if (step_->uses.empty() || step_->uses.back() != recipe->step)
     step_->uses.push_back(recipe->step);
@@ -312,7 +362,7 @@ bool BackwardPass::skip(const Tensors& inputs) {
   const auto is_leaf = [](const Tensor& input) { return !input->history.target; };
   if (!step_ || !is_plain_ || grad_enabled || !std::ranges::all_of(inputs, is_leaf)) return false;
   if (would_repeat_work(*step_) || !is_usually_compiled(*step_)) return false;
-  step_->programs = Ref::borrow(active_programs());
+  step_->programs = Ref::borrow(programs_for(step_->device));
   return true;
 }
 
@@ -322,6 +372,7 @@ void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
   if (!is_plain_ || std::ranges::any_of(inputs, is_gradient)) return step_->uses.clear();
   if (use_foreseen(*step_, inputs, results)) return;
   if (would_repeat_work(*step_)) return step_->uses.clear();
+  const DeviceScope scope(step_->device);
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor& result = results[i];
     if (!result) continue;
@@ -343,8 +394,8 @@ void BackwardPass::finish(const Tensors& inputs, Tensors& results) {
 void BackwardPass::close(bool is_last) {
   running_pass = outer_;
   step_->keeps_graph = !is_last;
-  backlog.ends_a_backward |= is_last && !outer_;
-  if (opened_scope_) flush();
+  backlog_of(step_->device).ends_a_backward |= is_last && !outer_;
+  if (opened_scope_) flush(kHost);
 }
 
 void BackwardPass::leave() {

@@ -17,10 +17,16 @@ bool is_long_kernel(const Operands&... operands) {
   return (element_count(operands) + ...) > 16384;
 }
 
+// For a kernel to fill.
+inline Tensor new_results(TensorType type) {
+  type.device = result_device();
+  return empty(std::move(type));
+}
+
 template <size_t count>
-std::array<Tensor, count> empty(const std::array<TensorType, count>& types) {
+std::array<Tensor, count> new_results(const std::array<TensorType, count>& types) {
   std::array<Tensor, count> tensors;
-  for (size_t i = 0; i < count; ++i) tensors[i] = empty(types[i]);
+  for (size_t i = 0; i < count; ++i) tensors[i] = new_results(types[i]);
   return tensors;
 }
 

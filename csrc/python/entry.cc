@@ -6,6 +6,7 @@
 #include "python/convert.h"
 #include "python/errors.h"
 #include "python/intercept.h"
+#include "python/placement.h"
 #include "python/recorder.h"
 
 namespace proa {
@@ -39,12 +40,18 @@ Ref tuple_of(std::span<PyObject* const> items) {
   return tuple;
 }
 
-PyObject* dispatch(const OpEntry& op, PyObject* const* arguments) {
+PyObject* record_or_run(const OpEntry& op, PyObject* const* arguments) {
   const std::span<PyObject* const> given(arguments, op.parameters.size());
   if (const Ref recorder = recorder_for(given)) {
     return PyObject_CallMethod(recorder.get(), "record_op", "sO", op.name, tuple_of(given).get());
   }
-  return op.invoke(arguments);
+  return devices_in_use ? invoke_on_device(op, arguments) : op.invoke(arguments);
+}
+
+PyObject* dispatch(const OpEntry& op, PyObject* const* arguments) {
+  if (!devices_in_use) return record_or_run(op, arguments);
+  const DeviceScope scope(device_for(op, arguments));
+  return record_or_run(op, arguments);
 }
 
 // Null where `object` is no operand. An array is converted, as PyTorch's operators do.
@@ -55,7 +62,8 @@ Ref operand_from(PyObject* object) {
   return operand.get() == Py_None ? Ref() : operand;
 }
 
-constexpr Parameter kCopyParameters[] = {{"input", true}, {"src", true}};
+constexpr Parameter kCopyParameters[] = {{"input", true, Role::Target},
+                                         {"src", true, Role::Visitor}};
 
 PyObject* invoke_copy(PyObject* const* arguments) {
   return to_python(copy_into(as_tensor(arguments[0], "input"), as_operand(arguments[1], "src")));

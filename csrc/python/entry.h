@@ -1,6 +1,7 @@
 // The way from a Python call to an op's generated function.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -10,9 +11,18 @@ namespace proa {
 
 inline constexpr size_t kMaxArguments = 20;
 
+// What a tensor that is given for a parameter means for the op's device.
+enum class Role : uint8_t {
+  Setting,  // nothing: it stands for a number
+  Operand,  // it must be there, unless it is a single number on the host
+  Target,   // it must be there
+  Visitor   // it is copied there
+};
+
 struct Parameter {
   const char* name;
   bool required;
+  Role role;
 };
 
 struct OpEntry {

@@ -159,6 +159,7 @@ struct Shortcut {
   Dims slots;
   bool grad_mode;
   DType dtype;
+  Device device;
   PyObject *written, *signature, *finish, *network;
   Dims inputs, returned;
   bool returns_tuple;
@@ -190,7 +191,8 @@ struct Shortcut {
 
   // Null where this is not the program for the call.
   Ref call(PyObject* args, PyObject* kwargs) const {
-    if (grad_mode != grad_enabled || dtype != default_dtype()) return {};
+    if (grad_mode != grad_enabled || dtype != default_dtype() || device != default_device())
+      return {};
     const Ref values = Ref::take(PyList_New(guards.size()));
     if (check(values.get(), args, kwargs) < guards.size()) return {};
     const Ref tensors = gather(values.get(), slots);
@@ -250,6 +252,7 @@ PyObject* shortcut_new(PyTypeObject* type, PyObject* args, PyObject*) {
     made->returns_tuple = PyTuple_Check(returned);
     made->grad_mode = grad_enabled;
     made->dtype = default_dtype();
+    made->device = default_device();
     Ref self = Ref::take(type->tp_alloc(type, 0));
     object_of(self.get()).held = Py_NewRef(args);
     object_of(self.get()).shortcut = made.release();

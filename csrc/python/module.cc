@@ -15,7 +15,9 @@
 #include "python/dlpack.h"
 #include "python/entry.h"
 #include "python/errors.h"
+#include "python/functions.h"
 #include "python/guards.h"
+#include "python/placement.h"
 #include "python/profiler.h"
 #include "python/recorder.h"
 #include "python/signature.h"
@@ -24,28 +26,9 @@
 namespace proa {
 namespace {
 
-using Arguments = PyObject* const*;
-
 PyObject* none() { return Py_NewRef(Py_None); }
 Ref unless_none(PyObject* object) { return object == Py_None ? Ref() : Ref::borrow(object); }
 PyObject* or_none(Ref object) { return object ? object.release() : none(); }
-
-// Defines a function of exactly `count` positional arguments.
-template <Py_ssize_t count, class Body>
-PyMethodDef function(const char* name, Body) {
-  static const char* const context = name;
-  return fast_method(
-      name,
-      [](PyObject*, Arguments args, Py_ssize_t given, PyObject* keywords) {
-        return guarded(context, [&] {
-          if (given != count || keywords) {
-            fail(ErrorKind::TypeError, "takes ", count, " positional arguments");
-          }
-          return Body()(args);
-        });
-      },
-      nullptr);
-}
 
 BackwardOptions backward_options(Arguments flags) {
   return {as_bool(flags[0], "retain_graph"), as_bool(flags[1], "create_graph")};
@@ -128,8 +111,10 @@ std::vector<PyMethodDef> observer_functions() {
   };
 }
 
-Tensor symbolic_tensor(PyObject* symbol, int64_t ndim, DType dtype) {
+Tensor symbolic_tensor(PyObject* symbol, int64_t ndim, DType dtype, int64_t device) {
+  if (device < 0 || device >= device_count()) fail(ErrorKind::ValueError, "no device ", device);
   Tensor tensor = new_tensor();
+  tensor->device = chosen_device == kNoDevice ? static_cast<Device>(device) : chosen_device;
   tensor->shape = tensor->strides = Dims(ndim);
   tensor->dtype = dtype;
   tensor->symbol = Ref::borrow(symbol);
@@ -143,10 +128,11 @@ std::vector<PyMethodDef> recorder_functions() {
                   [](Arguments a) { return or_none(exchange_recorder(unless_none(a[0]))); }),
       function<2>("signature", [](Arguments a) { return signature(a[0], a[1]).release(); }),
       function<1>("recorder_for", [](Arguments a) { return or_none(recorder_for({a, 1})); }),
-      function<3>("symbolic_tensor",
+      function<4>("symbolic_tensor",
                   [](Arguments a) {
-                    return to_python(
-                        symbolic_tensor(a[0], as_int(a[1], "ndim"), as_dtype(a[2], "dtype")));
+                    return to_python(symbolic_tensor(a[0], as_int(a[1], "ndim"),
+                                                     as_dtype(a[2], "dtype"),
+                                                     as_int(a[3], "device")));
                   }),
       function<2>("with_values",
                   [](Arguments a) {
@@ -215,13 +201,6 @@ std::vector<PyMethodDef> setting_functions() {
   };
 }
 
-void add_functions(PyObject* module, std::vector<PyMethodDef> functions) {
-  functions.push_back({});
-  // CPython keeps pointers into the table for good.
-  auto* table = new std::vector<PyMethodDef>(std::move(functions));
-  if (PyModule_AddFunctions(module, table->data()) < 0) throw PythonError();
-}
-
 void add_object(PyObject* module, const char* name, void* object) {
   if (PyModule_AddObjectRef(module, name, static_cast<PyObject*>(object)) < 0) throw PythonError();
 }
@@ -237,6 +216,7 @@ PyObject* create_module() {
   runtime::add_to_module(module.get());
   lazy::add_to_module(module.get());
   add_guard_types(module.get());
+  add_device_functions(module.get());
   for (auto group : {autograd_functions, observer_functions, recorder_functions, tensor_functions,
                      setting_functions}) {
     add_functions(module.get(), group());

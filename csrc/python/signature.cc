@@ -57,7 +57,8 @@ Ref signature(PyObject* tensors, PyObject* written) {
       continue;
     }
     const int64_t tracking = !requires_grad(tensor) ? 0 : tensor->history.target ? 1 : 2;
-    words.push_back(tensor->ndim() << 16 | static_cast<int64_t>(tensor->dtype) << 8 | tracking);
+    const int64_t kind = tensor->device << 8 | static_cast<int>(tensor->dtype);
+    words.push_back(tensor->ndim() << 24 | kind << 8 | tracking);
     words.append(tensor->shape.begin(), tensor->shape.end());
     words.append(tensor->strides.begin(), tensor->strides.end());
     if (has_flags && PyBytes_AS_STRING(written)[i] & kHooksMatter) {

@@ -104,6 +104,7 @@ void set_grad(const Tensor& self, PyObject* value) {
          grad->dtype, " gradient of shape ", grad->shape, " does not fit a ", self->dtype,
          " tensor of shape ", self->shape);
   }
+  if (grad && grad->device != self->device) refuse_mixing(self->device, grad->device);
   self->grad = std::move(grad);
 }
 
@@ -132,6 +133,7 @@ void set_data(const Tensor& self, PyObject* value) {
   }
   self->storage = data->storage.separately_counted(self->storage.version());
   static_cast<Array&>(*self) = *data;
+  self->device = data->device;
   self->base = Tensor();
   self->untracked_view = false;
 }
@@ -146,6 +148,7 @@ PyObject* get_shape(PyObject* self, void*) {
 
 PyObject* get_ndim(PyObject* self, void*) { return PyLong_FromLongLong(impl_of(self).ndim()); }
 PyObject* get_dtype(PyObject* self, void*) { return to_python(impl_of(self).dtype); }
+PyObject* get_device(PyObject* self, void*) { return PyLong_FromLong(impl_of(self).device); }
 
 PyObject* get_version(PyObject* self, void*) {
   return PyLong_FromLongLong(impl_of(self).storage.version());
@@ -164,10 +167,11 @@ T element_as(const Array& array, DType dtype) {
 
 PyObject* item(PyObject* self, PyObject*) {
   return guarded("item", [&] {
-    const Tensor tensor = with_values(self, "item()");
+    Tensor tensor = with_values(self, "item()");
     if (tensor->numel() != 1) {
       fail(ErrorKind::ShapeError, "a tensor of shape ", tensor->shape, " is not a single number");
     }
+    if (tensor->device != kHost) tensor = lazy::downloaded(tensor);
     if (lazy::engaged) lazy::before_read(tensor);
     if (is_float(tensor->dtype)) {
       return PyFloat_FromDouble(element_as<double>(*tensor, DType::Float64));
@@ -180,7 +184,8 @@ PyObject* item(PyObject* self, PyObject*) {
 PyObject* data_ptr(PyObject* self, PyObject*) {
   return guarded("data_ptr", [&] {
     const Tensor tensor = with_values(self, "data_ptr()");
-    if (lazy::engaged && !tensor->storage.is_exposed()) lazy::before_write(tensor);
+    const bool may_be_written = tensor->device == kHost && !tensor->storage.is_exposed();
+    if (lazy::engaged && may_be_written) lazy::before_write(tensor);
     return PyLong_FromVoidPtr(tensor->data);
   });
 }
@@ -214,6 +219,7 @@ PyTypeObject* create_tensor_type() {
       {"shape", get_shape, nullptr, "The size of each dimension."},
       {"ndim", get_ndim, nullptr, "The number of dimensions."},
       {"dtype", get_dtype, nullptr, "The type of the elements."},
+      {"_device", get_device},
       {"_version", get_version},
       {"_symbol", get_symbol},
       {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict},

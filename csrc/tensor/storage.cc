@@ -4,6 +4,7 @@
 
 #include "core/allocator.h"
 #include "core/sanitizer.h"
+#include "tensor/device.h"
 
 namespace proa {
 namespace {
@@ -23,6 +24,13 @@ Storage Storage::allocate(size_t bytes) {
   const bool is_inline = bytes <= kInlineBytes;
   Storage storage(new_block(is_inline ? bytes : 0));
   storage.block_->data = is_inline ? storage.block_ + 1 : proa::allocate(bytes);
+  storage.block_->bytes = bytes;
+  return storage;
+}
+
+Storage Storage::reserve(size_t bytes) {
+  Storage storage(new_block(0));
+  storage.block_->data = reserve_addresses(bytes);
   storage.block_->bytes = bytes;
   return storage;
 }
@@ -60,7 +68,11 @@ void Storage::destroy(Block* block) {
   if (block->cell && lazy::takes_over(*block)) return;
   const Storage parent(block->parent);
   if (parent) block->parent->exposures -= block->exposures;
-  if (block->bytes > kInlineBytes && !block->owner) deallocate(block->data, block->bytes);
+  if (is_reserved(block->data)) {
+    release_addresses(block->data);
+  } else if (block->bytes > kInlineBytes && !block->owner) {
+    deallocate(block->data, block->bytes);
+  }
   block->~Block();
   PyMem_Free(block);
 }

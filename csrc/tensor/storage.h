@@ -39,6 +39,8 @@ class Storage {
   }
 
   static Storage allocate(size_t bytes);
+  // Addresses without memory, for elements that are on a device.
+  static Storage reserve(size_t bytes);
   // Memory that stays valid while `owner` lives.
   static Storage borrow(Ref owner);
   static Storage share(Block* block) {

@@ -53,7 +53,9 @@ Tensor new_tensor(PyTypeObject* type) {
 Tensor empty(TensorType type) {
   check_size(type.shape, type.dtype);
   Tensor tensor = new_tensor();
-  tensor->storage = Storage::allocate(product(type.shape) * itemsize(type.dtype));
+  const size_t bytes = product(type.shape) * itemsize(type.dtype);
+  tensor->storage = type.device == kHost ? Storage::allocate(bytes) : Storage::reserve(bytes);
+  tensor->device = type.device;
   tensor->data = tensor->storage.data();
   tensor->strides = contiguous_strides(type.shape);
   tensor->shape = std::move(type.shape);
@@ -65,6 +67,7 @@ Tensor alias(const Tensor& source, PyTypeObject* type) {
   Tensor tensor = new_tensor(type);
   static_cast<Array&>(*tensor) = *source;
   tensor->storage = source->storage;
+  tensor->device = source->device;
   return tensor;
 }
 
@@ -72,6 +75,7 @@ Tensor alias(const Tensor& source, Dims shape, Dims strides, int64_t offset) {
   check_size(shape, source->dtype);
   Tensor tensor = new_tensor();
   tensor->storage = source->storage;
+  tensor->device = source->device;
   tensor->dtype = source->dtype;
   tensor->data = source->as<char>() + (product(shape) ? offset * itemsize(source->dtype) : 0);
   tensor->shape = std::move(shape);
@@ -81,6 +85,7 @@ Tensor alias(const Tensor& source, Dims shape, Dims strides, int64_t offset) {
 
 Tensor shape_of(const Tensor& source) {
   Tensor tensor = new_tensor();
+  tensor->device = source->device;
   tensor->shape = source->shape;
   tensor->dtype = source->dtype;
   return tensor;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/array.h"
+#include "tensor/device.h"
 #include "tensor/ref.h"
 #include "tensor/storage.h"
 
@@ -33,6 +34,7 @@ using Tensors = std::vector<Tensor>;
 struct TensorType {
   Dims shape;
   DType dtype;
+  Device device = kHost;
 };
 
 // Where a gradient goes: to an output of a DyGradNode, or to a leaf tensor.
@@ -43,6 +45,7 @@ struct Edge {
 
 struct TensorImpl : Array {
   Storage storage;
+  Device device = kHost;
   bool weak = false;             // wraps a Python number, and promotes as one
   bool wants_grad = false;       // a leaf's requires_grad
   bool untracked_view = false;   // made under no_grad, so it never gains its base's history
@@ -74,7 +77,7 @@ inline bool is_tensor(PyObject* object) { return PyObject_TypeCheck(object, tens
 // A tensor with no memory yet. `type` is the Tensor class or a subclass.
 Tensor new_tensor(PyTypeObject* type = tensor_type);
 
-// Contiguous and uninitialised.
+// Contiguous and uninitialised. On a device, lazy work must be given to fill it.
 Tensor empty(TensorType type);
 inline Tensor empty(const Dims& shape, DType dtype) { return empty(TensorType{shape, dtype}); }
 

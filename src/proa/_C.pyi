@@ -39,6 +39,8 @@ class Tensor(OpMethods, TensorMethods):
     @property
     def _strides(self) -> tuple[int, ...]: ...
     @property
+    def _device(self) -> int: ...
+    @property
     def _version(self) -> int: ...
     @property
     def _symbol(self) -> Any: ...
@@ -71,7 +73,7 @@ MISSING: Any
 """What a guard reads from an empty place."""
 
 class Shortcut:
-    """Guards and what to run if they hold, for the grad mode and default dtype in which it is made.
+    """Guards and what to run if they hold, for the grad mode and defaults that it is made under.
 
     `slots` picks the tensors among the guards' values. Then `finish(values, tensors)` runs, or
     else `network` does, on the tensors at `inputs`, to give its outputs at `returned`.
@@ -146,15 +148,43 @@ def recorder_for(argument: object, /) -> Recorder | None:
     """The active recorder, or else that of a symbolic tensor, alone or in a list."""
 
 def signature(tensors: Sequence[Tensor | None], written: bytes | None, /) -> bytes: ...
-def symbolic_tensor(symbol: Any, ndim: int, dtype: DType, /) -> Tensor:
-    """`symbol` has the attributes `shape` and `recorder`."""
+def symbolic_tensor(symbol: Any, ndim: int, dtype: DType, device: int, /) -> Tensor:
+    """`symbol` has the attributes `shape` and `recorder`. A chosen device goes before `device`."""
+
+def add_device(name: str, programs: Any, /) -> int:
+    """Its number. `programs` is its `proa.lazy._programs.DevicePrograms`."""
+
+def chosen_device() -> int | None: ...
+def choose_device(device: int | None, /) -> int | None:
+    """Gives the one from before. `proa._placement` tells what it is for."""
+
+def default_device() -> int: ...
+def exchange_thread_default_device(device: int | None, /) -> int | None: ...
+def set_process_default_device(device: int, /) -> None: ...
+def device_among(arguments: tuple[Any, ...], /) -> int:
+    """That of the tensors, also in lists, and not the host's if there is another.
+
+    Without tensors it is the chosen device, or else the default.
+    """
+
+def to(tensor: Tensor, device: int, /) -> Tensor:
+    """Never recorded."""
+
+def run_on_device(
+    execute: Callable[[list[Any]], list[Any]],
+    device: int,
+    inputs: Sequence[object],
+    written: Sequence[int],
+    /,
+) -> list[Tensor]:
+    """`execute` gets a handle for each of the device's tensors, and gives new handles."""
 
 def exchange_lazy_programs(programs: Any, /) -> Any:
     """This thread's kernels wait while it has a `proa.lazy._programs.Programs`."""
 
 def lazy_sync() -> None: ...
 def end_lazy_step() -> None:
-    """`lazy_sync`, if this thread's kernels wait."""
+    """Runs the work that this thread has left waiting."""
 
 def set_library_folder(folder: str, /) -> None:
     """A late error names the nearest line outside it."""
@@ -170,7 +200,7 @@ def adopt(tensor: Tensor, /) -> None:
 
 def with_values(tensor: Tensor, purpose: str, /) -> Tensor: ...
 def empty(size: Sequence[int], dtype: DType, /) -> Tensor:
-    """Never recorded."""
+    """On the host, and never recorded."""
 
 def as_subclass(cls: type[_T], data: Tensor, /) -> _T:
     """A leaf on the same memory. Never recorded."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from proa import _C
 from proa._C import Tensor
 from proa._errors import DTypeError
+from proa._placement import HOST, moved
 from proa._size import OpenSize
 from proa.rules import dtypes
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _CPU = (1, 0)  # as DLPack names it
+_OTHER_DEVICE = 12
 _NUMPY_NAMES = frozenset(dtype.name for dtype in dtypes.ALL) - {"bfloat16"}
 
 
@@ -88,13 +90,17 @@ def to_dlpack(
     values = _C.with_values(tensor, "__dlpack__()")
     if values.requires_grad:
         raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
+    if values._device:
+        if copy is False or dl_device is None:
+            raise BufferError(f"__dlpack__: the tensor is on {values.device}; export tensor.cpu()")
+        values, copy = moved(values, HOST), False
     versioned = max_version is not None and max_version[0] >= 1
     return _C.to_dlpack(_C.ops.clone(values) if copy else values, versioned)
 
 
 def dlpack_device(tensor: Tensor) -> tuple[int, int]:
     """`Tensor.__dlpack_device__`."""
-    return _CPU
+    return (_OTHER_DEVICE, tensor._device) if tensor._device else _CPU
 
 
 class _Exported:
@@ -121,7 +127,10 @@ def raw_elements(tensor: Tensor) -> NDArray[Any]:
 
 
 def to_numpy(tensor: Tensor, *, force: bool = False) -> NDArray[Any]:
-    """An array on the tensor's own memory. `force` allows a tensor that requires grad."""
+    """An array on the tensor's own memory, or with a copy of a device's tensor.
+
+    `force` allows a tensor that requires grad.
+    """
     import numpy as np
 
     values = _C.with_values(tensor, "numpy()")
@@ -132,6 +141,8 @@ def to_numpy(tensor: Tensor, *, force: bool = False) -> NDArray[Any]:
     try:
         if values.requires_grad and _C.is_grad_enabled() and not force:
             raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+        if values._device:
+            values = moved(_C.ops.detach(values), HOST)
         return np.asarray(_Exported(_C.exported(values)))
     finally:
         _C.exchange_recorder(recorder)

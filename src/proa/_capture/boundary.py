@@ -6,13 +6,15 @@ recomputes what it needs and is itself such a node, so every order follows.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from proa import _C, _C_ops, runtime
 from proa._C import Tensor
 from proa._cached import cached_property
+from proa._capture.devices import DeviceNetwork
 from proa._capture.gradients import freed_graph_error
-from proa.ir import Block, Builder, Program, live_ops
+from proa._placement import HOST, devices, moved
+from proa.ir import Block, Builder, Program, Value, live_ops
 from proa.runtime._network import load_as_written
 from proa.transforms import Rehearsal, arrivals, vjp_program
 
@@ -26,13 +28,25 @@ class DifferentiableProgram:
     ) -> None:
         """`origins` are the positions of the inputs that gradients may reach."""
         self.program = program
-        self.network = load_as_written(program, backends)
         self.name = name
         self.origins = origins
         # Of a VJP: for a gradient that is None on some paths, the output that says if it is not.
         self.gated: dict[int, int] = {}
         self._backends = backends
+        self._networks: dict[int, runtime.Network | DeviceNetwork] = {}
         self._vjps: dict[tuple[_Positions, _Positions], DifferentiableProgram] = {}
+
+    def network_on(
+        self, device: int, on_host: Collection[Value] = ()
+    ) -> runtime.Network | DeviceNetwork:
+        """A device runs the program on its own backend, whichever ones were asked for."""
+        if device not in self._networks:
+            self._networks[device] = (
+                DeviceNetwork(self.program, device, on_host)
+                if device
+                else load_as_written(self.program, self._backends)
+            )
+        return self._networks[device]
 
     @cached_property
     def dependencies(self) -> list[int]:
@@ -72,7 +86,8 @@ class DifferentiableProgram:
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Runs a program that writes nothing back, as an eager op would run."""
-        outputs = self.network.execute(inputs)
+        device = _C.device_among(tuple(inputs)) if devices else HOST
+        outputs = self.network_on(device).execute(inputs)
         if _C.is_grad_enabled():
             tracked = sum(inputs[x].requires_grad << bit for bit, x in enumerate(self.origins))
             positions = [i for i, mask in enumerate(self.dependencies) if mask & tracked]
@@ -129,7 +144,7 @@ class Node:
             found = vjp([*saved, *given.values()])
             for position, bit in enumerate(bits):
                 if position not in vjp.gated or found[vjp.gated[position]].item():
-                    results[bit] = found[position]
+                    results[bit] = moved(found[position], saved[program.origins[bit]]._device)
         return results
 
     def check_target(self, output: int, grads: Sequence[Tensor | None]) -> None:

@@ -66,6 +66,9 @@ class Ending:
             self.returned = [
                 self._output(x.alias.read()) if values_only else self._place(x) for x in results
             ]
+            self.returned_to_host = [
+                i for i, tensor in enumerate(returned) if state.device and not tensor._device
+            ]
             first = len(self._outputs) if values_only else 0
             write_backs: dict[Value, Value] = {}
             for traced in externals:

@@ -7,12 +7,13 @@ from functools import reduce
 from itertools import product
 from operator import or_
 
-from proa import _C, _C_ops, ir
+from proa import _C, ir
 from proa._C import Tensor
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import External, Remainder, Traced
 from proa._errors import DTypeError, ShapeError
+from proa._placement import filled_like
 from proa.ir import SourceLine, Value, ops
 from proa.transforms import arrivals
 
@@ -233,7 +234,7 @@ def _total_so_far(state: State, external: External) -> Value:
     """An input that each run fills with the tensor's `grad`, or zeros."""
     tensor, slot = external.tensor, state.slots.add(None)
     state.slots.totals[slot] = lambda: (
-        _C_ops.full(tensor.shape, 0, tensor.dtype) if tensor.grad is None else tensor.grad
+        filled_like(tensor, 0) if tensor.grad is None else tensor.grad
     )
     return state.new_input(external.value.type, slot, f"{external.value.name}_grad")
 

@@ -10,17 +10,26 @@ from proa._C import Tensor
 from proa._capture.boundary import DifferentiableProgram
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import wrapped
+from proa._placement import HOST, beside_the_rest, moved, on_device
 from proa.ir import OPS, Program, SymbolicSize, Value
 
 
-def interpret(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs of an expanded program without write-backs."""
-    if not all(op.type in OPS for op in program.ops):
+def interpret(program: Program, inputs: Sequence[Tensor], device: int = HOST) -> list[Tensor]:
+    """The outputs of an expanded program without write-backs, all of which runs on `device`."""
+    inputs = [moved(x, device) for x in inputs]
+    with on_device(device):
+        if all(op.type in OPS for op in program.ops):
+            return _run_each(program, inputs)
         return _run_whole(program, inputs)
+
+
+def _run_each(program: Program, inputs: Sequence[Tensor]) -> list[Tensor]:
     tensors = dict(zip(program.inputs, inputs, strict=True))
     recorder = _C.recorder_for(None)
     for value, constant in program.constants.items():
-        tensors[value] = recorder.import_data(constant, shared=False) if recorder else constant
+        tensors[value] = (
+            recorder.import_data(constant, shared=False) if recorder else beside_the_rest(constant)
+        )
     last_user = {value: op for op in program.ops for value in op.operands}
     kept = set(program.outputs)
 

@@ -17,6 +17,7 @@ from proa._capture.sizes import SymInt, wrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.state import State
 from proa._capture.tensors import Traced
+from proa._placement import on_device
 from proa.autograd._hooks import Hook, RemovableHandle
 from proa.autograd._recorder import Recorder
 from proa.ir import OPS, OpInfo, Program, Size, SourceLine, Value, literal, ops, replay
@@ -43,6 +44,10 @@ class ProgramRecorder:
         """With `outer`, the tensors that the program takes in are those of that recorder."""
         self.state = State(self, program, outer)
         self.settings: list[tuple[Callable[[], Any], Any, SourceLine | None]] = []
+
+    @property
+    def device(self) -> int:
+        return self.state.device
 
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
         with self.state.operation(name):
@@ -248,7 +253,8 @@ class ProgramRecorder:
                     node = SymbolicNode(producer.type if producer else "input")
                     return None if gradients.is_leaf(traced) else node
                 case "data":
-                    return Traced(self, _detached(traced.alias)).as_tensor()
+                    with on_device(tensor._device):
+                        return Traced(self, _detached(traced.alias)).as_tensor()
                 case "_base":
                     return traced.base
             return traced.alias.strides
@@ -262,6 +268,8 @@ class ProgramRecorder:
                 hooks.retain_grad(self.state, traced)
             elif name == "requires_grad":
                 gradients.set_requires_grad(self.state, traced, bool(value))
+            elif isinstance(value, Tensor) and value._device != tensor._device:
+                raise CaptureError.at("assigning `data` on another device cannot be captured")
             else:
                 self._rebind(traced, self._target(value))
 

@@ -11,6 +11,7 @@ from proa._capture.boundary import Backends, DifferentiableProgram, Node
 from proa._capture.ending import Ending, Place, Selection
 from proa._capture.gradients import outside_history_error
 from proa._capture.state import State
+from proa._placement import HOST, moved
 from proa.ir import BaseDescriptor, Program
 
 
@@ -31,6 +32,14 @@ class Replay:
         origins = {external.origin for external in externals}
         positions = tuple(i for i, value in enumerate(recorded.inputs) if value in origins)
         self.program = DifferentiableProgram(program, backends, name, positions)
+        on_device = {x.value for x in externals if x.tensor._device}
+        on_host = {
+            x
+            for x in program.inputs
+            if x not in on_device and state.input_slots.get(x) not in slots.totals
+        }
+        self.network = self.program.network_on(state.device, on_host)
+        self._returned_to_host = ending.returned_to_host
         self._template: list[Any] = list(slots.tensors)
         self._grads = list(slots.grads.items())
         self._numbers = [
@@ -89,7 +98,14 @@ class Replay:
     def direct_route(self) -> tuple[list[int], tuple[int, ...]] | None:
         """The inputs' slots and the returned outputs, if a run is nothing but the program's."""
         returned = tuple([position - len(self._template) for position in self._returned])
-        effects = (self._flags, self._copies, self._views, self._data, self._new_grads)
+        effects = (
+            self._flags,
+            self._copies,
+            self._views,
+            self._data,
+            self._new_grads,
+            self._returned_to_host,
+        )
         if self._node or self._unrelated or self._remainders or any(effects):
             return None
         return (self._input_slots, returned) if min(returned, default=0) >= 0 else None
@@ -104,7 +120,7 @@ class Replay:
                 raise outside_history_error(where)
         inputs = [slots[slot] for slot in self._input_slots]
         saved = self._node.to_save(inputs, self._outdated) if self._node else ()
-        return inputs, saved, self.program.network.execute(inputs)
+        return inputs, saved, self.network.execute(inputs)
 
     def finish(
         self, slots: list[Any], inputs: list[Tensor], saved: Sequence[Tensor], outputs: list[Tensor]
@@ -122,15 +138,21 @@ class Replay:
                 tensor = view(tensor, table)
             table.append(tensor)
         for target, source in self._data:
-            table[target].data = table[source]
+            table[target].data = moved(table[source], table[target]._device)
         for target, grad in self._new_grads:
-            table[target].grad = None if grad is None else table[grad]
+            table[target].grad = None if grad is None else moved(table[grad], table[target]._device)
         for target, exists in self._absent:
             if not table[exists].item():
                 table[target].grad = None
         for roots, seeds, retain in self._remainders:
-            _C.backward([table[x] for x in roots], [table[x] for x in seeds], (), retain, False)
-        return [table[position] for position in self._returned]
+            given = [
+                moved(table[x], table[root]._device) for x, root in zip(seeds, roots, strict=True)
+            ]
+            _C.backward([table[x] for x in roots], given, (), retain, False)
+        results = [table[position] for position in self._returned]
+        for position in self._returned_to_host:
+            results[position] = moved(results[position], HOST)
+        return results
 
 
 def _viewer(

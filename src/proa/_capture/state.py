@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from proa import ir
+from proa import _C, ir
 from proa._C import Tensor
 from proa._capture.aliases import Alias, Memory
 from proa._capture.histories import Junction
@@ -16,6 +16,7 @@ from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.tensors import Condition, External, Remainder, Slots, Traced
 from proa._errors import DTypeError, ShapeError
+from proa._placement import HOST, devices
 from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value, ops
 from proa.ir._collector import collector_paused
@@ -78,6 +79,7 @@ class State:
             False  # or else a `grad` that is None on some paths is zeros there
         )
         self.starts: dict[Value, Value] = {}  # what each value that a loop carries begins as
+        self.device = HOST  # runs the whole program, whichever of its tensors are on the host
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()
@@ -92,6 +94,7 @@ class State:
             )
         self.builder.source = user_line()
         try:
+            self.note_device(_C.chosen_device())
             with recording(self.outer), self.builder:
                 yield
         except CaptureError as error:
@@ -101,6 +104,12 @@ class State:
             if type(error) in _ARGUMENT_ERRORS:
                 error.args = (f"{name}: {error}",)
             raise
+
+    def note_device(self, device: int | None) -> None:
+        if device and self.device not in (HOST, device):
+            names = f"{devices[self.device]} and {devices[device]}"
+            raise CaptureError.at(f"one program cannot run on both {names}")
+        self.device = device or self.device
 
     def dependencies(self, values: Sequence[Value], origins: Sequence[Value]) -> list[int]:
         """As `Rehearsal.dependencies`, which is most of the work of recording nested gradients."""
@@ -188,6 +197,7 @@ class State:
         """Takes in the real tensor that `slot` holds now. One tensor may be in several slots."""
         if known := self.externals.get(id(tensor)):
             return known
+        self.note_device(tensor._device)
         value = self.new_input(
             TensorType(tuple(map(unwrapped, tensor.shape)), tensor.dtype), slot, name
         )

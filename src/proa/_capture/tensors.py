@@ -44,7 +44,8 @@ class Traced:
 
     def as_tensor(self) -> Tensor:
         shape, dtype = self.alias.type
-        return _C.symbolic_tensor(self, len(shape), dtype)
+        device = self.external.tensor._device if self.external else self.recorder.device
+        return _C.symbolic_tensor(self, len(shape), dtype, device)
 
 
 @dataclass(eq=False)

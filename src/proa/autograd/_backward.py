@@ -9,6 +9,7 @@ from typing import Any
 from proa import _C, _C_ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import filled_like, moved
 from proa.autograd._anomaly import is_anomaly_enabled
 
 Tensors = Tensor | Iterable[Tensor]
@@ -52,7 +53,7 @@ def grad(
         if grads[position] is not None:
             continue
         if materialize_grads:
-            grads[position] = zeros = _C_ops.full(target.shape, 0, target.dtype)
+            grads[position] = zeros = filled_like(target, 0)
             zeros.requires_grad = bool(create_graph)
         elif not allow_unused:
             raise RuntimeError(
@@ -99,7 +100,7 @@ def stacked(parts: Sequence[Tensor | None], dim: int) -> Tensor | None:
     model = next((part for part in parts if part is not None), None)
     if model is None:
         return None
-    zeros = _C_ops.full(model.shape, 0, model.dtype)
+    zeros = filled_like(model, 0)
     return _C_ops.cat([_C_ops.unsqueeze(zeros if x is None else x, dim) for x in parts], dim)
 
 
@@ -167,11 +168,17 @@ def _seed(caller: str, root: Tensor, seed: Tensor | None) -> Tensor:
     if seed is None:
         if not all(isinstance(size, int) and size == 1 for size in shape):
             raise ShapeError(f"{caller}: an output of shape {shape} needs an explicit gradient")
-        return _C_ops.full(shape, 1, root.dtype)
+        return filled_like(root, 1)
     if not isinstance(seed, Tensor):
         raise TypeError(f"{caller}: a gradient must be a Tensor, not {type(seed).__name__}")
     if tuple(seed.shape) != shape:
         raise ShapeError(
             f"{caller}: a gradient of shape {tuple(seed.shape)} does not fit an output of {shape}"
         )
+    if seed._device != root._device:
+        if shape:
+            raise RuntimeError(
+                f"{caller}: a gradient on {seed.device} does not fit an output on {root.device}"
+            )
+        seed = moved(seed, root._device)
     return seed if seed.dtype is root.dtype else _C_ops.cast(seed, root.dtype)

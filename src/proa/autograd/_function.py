@@ -12,13 +12,14 @@ from typing import Any, ClassVar, NoReturn, TypeVar, cast
 from proa import _C, _C_ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import on_device
 from proa.autograd._context import FunctionCtx, Saved, showing
 from proa.autograd._grad_mode import no_grad
 from proa.autograd._recorder import recording
 from proa.rules.dtypes import DType
 
 F = TypeVar("F", bound=Callable[..., Any])
-_Type = tuple[Sequence[int], DType]
+_Type = tuple[Sequence[int], DType, int]  # the last is the device
 
 
 class Function:
@@ -100,7 +101,7 @@ def _separate(tensor: Tensor, ctx: FunctionCtx) -> Tensor:
 
 
 def _type_of(value: object) -> _Type | None:
-    return (value.shape, value.dtype) if isinstance(value, Tensor) else None
+    return (value.shape, value.dtype, value._device) if isinstance(value, Tensor) else None
 
 
 class _Call:
@@ -214,9 +215,14 @@ class _Call:
         if not self._ctx._materializes:
             return spread
         return [
-            _C_ops.full(type_[0], 0, type_[1]) if x is None and type_ else x
+            _zeros(*type_) if x is None and type_ else x
             for x, type_ in zip(spread, types, strict=True)
         ]
+
+
+def _zeros(shape: Sequence[int], dtype: DType, device: int) -> Tensor:
+    with on_device(device):
+        return _C_ops.full(shape, 0, dtype)
 
 
 def _picked(
@@ -278,7 +284,7 @@ class _Transposed(Function):
     def forward(ctx: FunctionCtx, push_forward: Any, types: list[_Type], *zeros: Any) -> Any:
         ctx.push_forward = push_forward
         ctx.set_materialize_grads(False)
-        return tuple(_C_ops.full(shape, 0, dtype) for shape, dtype in types)
+        return tuple(_zeros(*type_) for type_ in types)
 
     @staticmethod
     def backward(ctx: FunctionCtx, *tangents: Tensor | None) -> Any:

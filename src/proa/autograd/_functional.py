@@ -8,6 +8,7 @@ from typing import Any
 from proa import _C_ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import filled_like
 from proa.autograd._grad_mode import enable_grad
 from proa.autograd._jacobian import jacobian_by_columns, jacobian_by_rows, pull_back, push_forward
 
@@ -42,7 +43,7 @@ class _Run:
                     " connects the two; pass strict=False if that is intended"
                 )
         return [
-            _C_ops.full(model.shape, 0, model.dtype) if tensor is None else tensor
+            filled_like(model, 0) if tensor is None else tensor
             for tensor, model in zip(found, models, strict=True)
         ]
 
@@ -55,7 +56,7 @@ class _Run:
         if v is None:
             if len(models) != 1 or models[0].shape.numel() != 1:
                 raise RuntimeError(f"{self.caller}: v may be left out only if it is one number")
-            return [_C_ops.full(models[0].shape, 1, models[0].dtype)]
+            return [filled_like(models[0], 1)]
         vectors = _tensors(self.caller, "v", v)
         found, expected = ([tuple(x.shape) for x in xs] for xs in (vectors, models))
         if found != expected:

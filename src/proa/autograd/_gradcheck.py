@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from proa import _C_ops
 from proa._C import Tensor
 from proa._exchange import from_numpy
+from proa._placement import filled_like, moved
 from proa.autograd._backward import as_list
 from proa.autograd._function import is_tracked
 from proa.autograd._grad_mode import enable_grad
@@ -90,7 +91,7 @@ def gradgradcheck(
         random = np.random.default_rng(0)
         draws = [from_numpy(random.uniform(-1, 1, tuple(x.shape))) for x in outputs]
         grad_outputs = [
-            _C_ops.cast(draw, x.dtype).requires_grad_()
+            moved(_C_ops.cast(draw, x.dtype), x._device).requires_grad_()
             for draw, x in zip(draws, outputs, strict=True)
         ]
 
@@ -188,7 +189,7 @@ class _Check:
 
     def require_zero_from_zeros(self) -> None:
         outputs = list(self._outputs.values())
-        zeros = [_C_ops.full(x.shape, 0, x.dtype) for x in outputs]
+        zeros = [filled_like(x, 0) for x in outputs]
         grads = pull_back(outputs, list(self._inputs.values()), zeros, False)
         for j, grad in zip(self._inputs, grads, strict=True):
             if grad is not None and _values(grad).any():

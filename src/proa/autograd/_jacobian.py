@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from proa import _C_ops
 from proa._C import Tensor
+from proa._placement import filled_like, on_device
 from proa.autograd._backward import grad, stacked
 from proa.autograd._function import transposing
 
@@ -31,7 +32,7 @@ def push_forward(
 ) -> Callable[[Found, bool], Found]:
     """A function of the tangents and `create_graph`: `pull_back` is linear, so its transpose."""
     tracked = [x for x in outputs if x.requires_grad]
-    zeros = [_C_ops.full(x.shape, 0, x.dtype).requires_grad_() for x in tracked]
+    zeros = [filled_like(x, 0).requires_grad_() for x in tracked]
     with transposing():
         grads = pull_back(tracked, inputs, zeros, True)
 
@@ -67,7 +68,8 @@ def jacobian_by_columns(
 
 
 def _units(tensor: Tensor) -> Iterator[Tensor]:
-    positions = _C_ops.reshape(_C_ops.iota(tensor.shape.numel()), tensor.shape)
+    with on_device(tensor._device):
+        positions = _C_ops.reshape(_C_ops.iota(tensor.shape.numel()), tensor.shape)
     return (_C_ops.cast(positions == i, tensor.dtype) for i in range(tensor.shape.numel()))
 
 

@@ -20,6 +20,10 @@ T = TypeVar("T")
 
 
 class Recorder(Protocol):
+    @property
+    def device(self) -> int:
+        """Where what it has recorded so far will run."""
+
     def record_op(self, name: str, arguments: tuple[Any, ...]) -> Any:
         """`arguments` are in the rule's order, None for a default. `add_` is `add` in place."""
 

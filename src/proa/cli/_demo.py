@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 import proa
 from proa.cli import _burgers
+from proa.cli._arguments import hardware
 
 Array = NDArray[np.float64]
 
 
 def run(seed: int, adam_steps: int, lbfgs_steps: int, plot: Path) -> int:
     print("Burgers' equation: u_t + u u_x = (0.01 / pi) u_xx, from u(x, 0) = -sin(pi x)")
+    print(f"device: {hardware(proa.get_default_device())}")
     start = time.perf_counter()
     proa.manual_seed(seed)
     model = _burgers.Solution()
@@ -25,8 +27,8 @@ def run(seed: int, adam_steps: int, lbfgs_steps: int, plot: Path) -> int:
 
     x, t = np.meshgrid(np.linspace(-1, 1, 256), np.linspace(0, 1, 101), indexing="ij")
     with proa.no_grad():
-        columns = (proa.from_numpy(axis).float().reshape(-1, 1) for axis in (x, t))
-        prediction = model(*columns).double().numpy().reshape(x.shape)
+        columns = (proa.tensor(axis, dtype=proa.float32).reshape(-1, 1) for axis in (x, t))
+        prediction = model(*columns).cpu().double().numpy().reshape(x.shape)
     truth = exact_solution(x, t)
     print(f"relative L2 error: {np.linalg.norm(prediction - truth) / np.linalg.norm(truth):.2e}")
     print(f"time: {seconds:.1f} s, including compiling")

@@ -11,10 +11,12 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 import proa
+from proa.cli._arguments import hardware
 from proa.compat import _messages, install
+from proa.compat._shims._stand_in import stand_in_for_cuda
 
 
-def run(script: str, arguments: Sequence[str], lazy: bool) -> int:
+def run(script: str, arguments: Sequence[str], lazy: bool, device: proa.device) -> int:
     path = os.path.abspath(script)
     try:
         with open(path, "rb") as file:
@@ -31,10 +33,13 @@ def run(script: str, arguments: Sequence[str], lazy: bool) -> int:
         print(error, file=sys.stderr)
         return 2
     threads = proa.get_num_threads()
+    place = f"cpu, with {threads} thread{'s' * (threads != 1)}"
+    if device.type != "cpu":
+        proa.set_default_device(device)
+        stand_in_for_cuda(device)
+        place = f'{hardware(device)}, which "cuda" stands for'
     print(
-        f"proa {proa.__version__}: running {script}{' lazily' * lazy} "
-        f"on {proa.get_default_device()}, with {threads} thread{'s' * (threads != 1)}",
-        file=sys.stderr,
+        f"proa {proa.__version__}: running {script}{' lazily' * lazy} on {place}", file=sys.stderr
     )
 
     # Unlike runpy's, this module outlives the script's last line, for its threads and exit hooks.

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import proa
-from proa.cli._arguments import count, new_file, sentence
+from proa.cli._arguments import count, device, new_file, sentence
 from proa.cli._model_commands import add_model_commands
 
 
@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument(
         "--plot", type=new_file, default="burgers.png", metavar="PATH", help="the figure's file"
     )
+    demo.add_argument("--device", type=device, default="cpu", help="such as xla or opencl")
     demo.set_defaults(run=_demo)
 
     summary = "run a PyTorch script on Proa"
@@ -49,10 +50,16 @@ def _parser() -> argparse.ArgumentParser:
         "exec",
         help=summary,
         description=sentence(f"{summary}: `import torch` gives Proa"),
-        usage="%(prog)s [-h] [--lazy] SCRIPT [ARGUMENT ...]",
+        usage="%(prog)s [-h] [--lazy] [--device DEVICE] SCRIPT [ARGUMENT ...]",
     )
     execute.add_argument(
         "--lazy", action="store_true", help="use lazy tensors, which compile the work that recurs"
+    )
+    execute.add_argument(
+        "--device",
+        type=device,
+        default="cpu",
+        help="where new tensors go, and what `cuda` stands for: xla, opencl or opencl:N",
     )
     # As one argument, since argparse would drop a `--` that follows the script.
     execute.add_argument(
@@ -70,7 +77,8 @@ def _parser() -> argparse.ArgumentParser:
 def _demo(arguments: argparse.Namespace) -> int:
     from proa.cli._demo import run
 
-    return run(arguments.seed, arguments.adam_steps, arguments.lbfgs_steps, arguments.plot)
+    with arguments.device:
+        return run(arguments.seed, arguments.adam_steps, arguments.lbfgs_steps, arguments.plot)
 
 
 def _devices(_: argparse.Namespace) -> int:
@@ -83,4 +91,4 @@ def _exec(arguments: argparse.Namespace) -> int:
     from proa.cli._exec import run
 
     script, *rest = arguments.command[arguments.command[0] == "--" :]
-    return run(script, rest, arguments.lazy)
+    return run(script, rest, arguments.lazy, arguments.device)

@@ -71,7 +71,7 @@ STAND_INS = {
     "is_mps": property(lambda _: False),
     "is_sparse": property(lambda _: False),
     "is_xpu": property(lambda _: False),
-    "get_device": lambda _: -1,
+    "get_device": lambda tensor: -1 if tensor.is_cpu else tensor.device.index or 0,
     "is_pinned": lambda _: False,
     "pin_memory": _pin_memory,
 }

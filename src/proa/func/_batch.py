@@ -15,6 +15,7 @@ from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError
 from proa._capture.tensors import Traced
+from proa._placement import moved, on_device
 from proa.autograd._recorder import recording
 
 RANDOMNESS = ("error", "same", "different")
@@ -51,7 +52,7 @@ class Batch:
 
     def example_of(self, batch: Tensor) -> Tensor:
         """Stands for each of `batch[0]`, `batch[1]` and so on."""
-        with self._state.operation(self._caller):
+        with on_device(batch._device), self._state.operation(self._caller):
             value = ir.Value(tuple(map(unwrapped, batch.shape[1:])), batch.dtype)
             self._state.program.inputs.append(value)
             if batch.requires_grad:
@@ -86,7 +87,10 @@ class Batch:
                     )
                 with autograd.set_grad_enabled(value.requires_grad and _C.is_grad_enabled()):
                     _C_ops.copy_(target, new)
-        return found[: len(results)]
+            return [
+                (moved(x, one._device), is_batched)
+                for (x, is_batched), one in zip(found, results, strict=False)
+            ]
 
     def _writes(self) -> list[tuple[Tensor, bool, ir.Value]]:
         if remainders := self._state.remainders:
@@ -146,5 +150,5 @@ class Batch:
             batches[x] if x in batches else state.slots.finder(state.input_slots[x])()  # type: ignore[misc]
             for x in program.inputs
         ]
-        results = interpret(batched, inputs)
+        results = interpret(batched, inputs, state.device)
         return [(x, x.ndim > one.ndim) for x, one in zip(results, program.outputs, strict=True)]

@@ -9,6 +9,7 @@ from typing import Any
 from proa import _C_ops
 from proa._C import Tensor
 from proa._capture.structure import take_apart
+from proa._placement import filled_like, on_device
 from proa.func._batch import Batch
 from proa.func._tape import ArgNums, Tape, of_chosen
 
@@ -87,25 +88,30 @@ def _basis(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The identity matrix on all the tensors' elements, with its columns cut up and shaped."""
     spans = _spans(tensors)
     count = spans[-1][1]
-    rows = _C_ops.reshape(_C_ops.iota(count), (count, 1))
     return [
         _C_ops.reshape(
-            _C_ops.cast(rows == _C_ops.iota(end - start) + start, x.dtype), (count, *x.shape)
+            _C_ops.cast(_iota(count, x).unsqueeze(1) == _iota(end - start, x) + start, x.dtype),
+            (count, *x.shape),
         )
         for x, (start, end) in zip(tensors, spans, strict=True)
     ]
+
+
+def _iota(count: int, beside: Tensor) -> Tensor:
+    with on_device(beside._device):
+        return _C_ops.iota(count)
 
 
 def _looped(tape: Tape) -> list[Tensor]:
     spans, rows = _spans(tape.outputs), []
     for row in range(spans[-1][1]):
         seeds = [
-            _C_ops.reshape(_C_ops.cast(_C_ops.iota(end - start) == row - start, x.dtype), x.shape)
+            _C_ops.reshape(_C_ops.cast(_iota(end - start, x) == row - start, x.dtype), x.shape)
             for x, (start, end) in zip(tape.outputs, spans, strict=True)
         ]
         rows.append([_C_ops.unsqueeze(grad, 0) for grad in tape.pull_back(seeds)])
     return [
-        _C_ops.cat([_C_ops.full((0, *x.shape), 0, x.dtype), *(row[i] for row in rows)])
+        _C_ops.cat([filled_like(x, 0, (0, *x.shape)), *(row[i] for row in rows)])
         for i, x in enumerate(tape.inputs)
     ]
 

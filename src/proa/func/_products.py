@@ -12,6 +12,7 @@ from proa._capture.recorder import ProgramRecorder
 from proa._capture.source import CaptureError
 from proa._capture.structure import Structure
 from proa._errors import ShapeError
+from proa._placement import filled_like
 from proa.autograd._recorder import paused
 from proa.func._tape import ArgNums, Tape, of_chosen, tensors_of
 from proa.ir import OPS
@@ -33,7 +34,7 @@ def grad_and_value(func: Function, argnums: ArgNums = 0, has_aux: bool = False) 
             found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
             raise ShapeError(f"grad: the function must give a 0-d tensor, not {found}; see jacrev")
         aux = tape.aux()
-        grads = tape.pull_back([_C_ops.full((), 1, value.dtype)])
+        grads = tape.pull_back([filled_like(value, 1)])
         return tape.input_structure.filled(grads), (value, aux) if has_aux else value
 
     return differentiated

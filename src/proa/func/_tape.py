@@ -10,6 +10,7 @@ from proa import _C, _C_ops, autograd
 from proa._C import Tensor
 from proa._capture.structure import Structure, take_apart
 from proa._errors import DTypeError
+from proa._placement import filled_like
 from proa.autograd._function import transposing
 from proa.autograd._jacobian import pull_back
 
@@ -106,7 +107,7 @@ class Tape:
     def push_forward(self, tangents: Sequence[Tensor]) -> list[Tensor]:
         """The Jacobian-vector product, for each output: `pull_back` is linear, so its transpose."""
         with autograd.enable_grad(), transposing():
-            cotangents = [self._own(_zeros_like(output)) for output in self.outputs]
+            cotangents = [self._own(filled_like(output, 0)) for output in self.outputs]
             grads = _gradients(self.outputs, self.inputs, cotangents, True, True)
         tracked = self._leads_outside([*grads, *tangents])
         return self._released(_gradients(grads, cotangents, tangents, tracked, True))
@@ -130,10 +131,6 @@ class Tape:
         return [x if keep or not x.requires_grad else _C_ops.detach(x) for x in tensors]
 
 
-def _zeros_like(tensor: Tensor) -> Tensor:
-    return _C_ops.full(tensor.shape, 0, tensor.dtype)
-
-
 def _gradients(
     outputs: Sequence[Tensor],
     inputs: Sequence[Tensor],
@@ -142,4 +139,6 @@ def _gradients(
     retain: bool,
 ) -> list[Tensor]:
     grads = pull_back(outputs, inputs, seeds, create_graph, retain)
-    return [_zeros_like(x) if grad is None else grad for x, grad in zip(inputs, grads, strict=True)]
+    return [
+        filled_like(x, 0) if grad is None else grad for x, grad in zip(inputs, grads, strict=True)
+    ]

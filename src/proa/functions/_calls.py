@@ -1,4 +1,4 @@
-"""What every library function has in common: its keywords' spellings, and its errors' form."""
+"""What every library function has in common: its keywords' spellings, its device, its errors."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from proa import _C
 from proa._C import Tensor
+from proa._placement import devices
+from proa.functions._devices import number_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +26,7 @@ def library_function(function: F) -> F:
     """Starts each error with the function's name, in place of that of whatever it called.
 
     Also takes `axis` and `keepdims`, and a variadic parameter by keyword: `zeros(size=(2, 3))`.
+    The tensors that it makes go to its `device`, or else to that of its arguments.
     """
     return alias(function.__name__, function)
 
@@ -39,7 +43,7 @@ def alias(name: str, function: F) -> F:
             return answer
         try:
             if not kwargs:
-                return body(*args)
+                return _placing(body, args, kwargs) if devices else body(*args)
             for keyword in extra.intersection(kwargs):
                 if keyword == variadic:
                     args += (kwargs.pop(keyword),)
@@ -49,6 +53,8 @@ def alias(name: str, function: F) -> F:
                     args += (kwargs.pop(keyword),)
                 else:
                     kwargs[renamed[keyword]] = kwargs.pop(keyword)
+            if devices or "device" in kwargs:
+                return _placing(body, args, kwargs)
             return body(*args, **kwargs)
         except _ARGUMENT_ERRORS as error:
             blame(name, error)
@@ -65,6 +71,20 @@ def alias(name: str, function: F) -> F:
     return cast(F, call)
 
 
+def _placing(body: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not kwargs:
+        device = _C.device_among(args)
+    elif (named := kwargs.get("device")) is None:
+        device = _C.device_among((*args, *kwargs.values()))
+    else:
+        device = number_of(named)
+    before = _C.choose_device(device)
+    try:
+        return body(*args, **kwargs)
+    finally:
+        _C.choose_device(before)
+
+
 def make_interceptable(namespace: dict[str, Any]) -> None:
     """Shows the calls of a package's exported Python functions to the `interceptors`."""
     for name in namespace["__all__"]:
@@ -77,7 +97,7 @@ def _interceptable(body: Callable[..., Any], name: str, package: str) -> Callabl
     def call(*args: Any, **kwargs: Any) -> Any:
         if interceptors and (answer := interceptors[-1](call, args, kwargs)) is not NotImplemented:
             return answer
-        return body(*args, **kwargs)
+        return _placing(body, args, kwargs) if devices else body(*args, **kwargs)
 
     call.__module__, call.__name__, call.__qualname__ = package, name, name
     return call

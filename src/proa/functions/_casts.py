@@ -8,12 +8,13 @@ from typing import Any, ClassVar, overload
 
 from proa import _C_ops as ops
 from proa._C import Tensor
+from proa._placement import HOST, moved, on_device
 from proa._size import Size
 from proa.functions._arguments import cast_to
 from proa.functions._calls import library_function
 from proa.functions._creation import uninitialised
 from proa.functions._data import as_tensor
-from proa.functions._devices import Device, check_device
+from proa.functions._devices import Device, number_of
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
 
@@ -34,7 +35,11 @@ __all__ = [
 
 def construct(arguments: tuple[Any, ...], dtype: DType, device: Device) -> Tensor:
     """What `Tensor(3, 4)`, given sizes, and `Tensor([0])`, given data, make."""
-    check_device(device)
+    with on_device(number_of(device)):
+        return _constructed(arguments, dtype)
+
+
+def _constructed(arguments: tuple[Any, ...], dtype: DType) -> Tensor:
     if len(arguments) == 1:
         (data,) = arguments
         if isinstance(data, Size):
@@ -92,20 +97,37 @@ def to(
     copy: bool = False,
 ) -> Tensor:
     """The tensor on a device, in a dtype, or like another tensor; itself, if it is so already."""
-    check_device(device)
+    number, dtype, copies = destination(targets, device, dtype)
+    return converted_to(input, number, dtype, copy or copies)
+
+
+def destination(
+    targets: tuple[Any, ...], device: Device, dtype: DType | None
+) -> tuple[int | None, DType | None, bool]:
+    """The device's number, the dtype and the `copy` that the arguments of `to` give."""
+    number = None if device is None else number_of(device)
     flags = []  # non_blocking, then copy
     for target in targets:
         if isinstance(target, bool):
             flags.append(target)
         elif not isinstance(target, Tensor | DType):
-            check_device(target)
+            number = number if target is None else number_of(target)
         elif dtype is not None:
             raise TypeError("the dtype is given twice")
+        elif isinstance(target, DType):
+            dtype = target
         else:
-            dtype = target if isinstance(target, DType) else target.dtype
-    return (
-        ops.cast(input, dtype or input.dtype) if copy or any(flags[1:]) else cast_to(input, dtype)
-    )
+            number, dtype = target._device, target.dtype
+    return number, dtype, any(flags[1:])
+
+
+def converted_to(
+    input: Tensor, device: int | None, dtype: DType | None, copy: bool = False
+) -> Tensor:
+    if device is None or device == input._device:
+        return ops.cast(input, dtype or input.dtype) if copy else cast_to(input, dtype)
+    # The host casts, since it has every dtype and needs no program for that.
+    return moved(cast_to(moved(input, HOST), dtype), device)
 
 
 @overload
@@ -131,8 +153,8 @@ def type(
 
 @library_function
 def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """The tensor in the dtype of `other`."""
-    return cast_to(input, other.dtype)
+    """The tensor in the dtype of `other`, and on its device."""
+    return converted_to(input, other._device, other.dtype)
 
 
 def caster(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -145,7 +167,7 @@ def caster(dtype: DType) -> Callable[[Tensor], Tensor]:
 
 def cpu(input: Tensor) -> Tensor:
     """The tensor on the CPU."""
-    return input
+    return moved(input, HOST)
 
 
 @library_function

@@ -44,7 +44,7 @@ __all__ = [
 
 
 def uninitialised(size: Sequence[int], dtype: DType) -> Tensor:
-    if _C.recorder_for(None):
+    if _C.recorder_for(None) or _C.chosen_device():
         return ops.full(size, 0, dtype)
     return _C.empty(size, dtype)
 
@@ -194,6 +194,7 @@ def new_tensor(
     requires_grad: bool = False,
 ) -> Tensor:
     """`tensor`, with this tensor's dtype."""
+    device = device or input.device
     return tensor(data, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
 
 

@@ -13,10 +13,11 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError, ShapeError
 from proa._exchange import from_numpy, import_array
+from proa._placement import devices, moved
 from proa._size import OpenSize
 from proa.functions._arguments import as_scalar, cast_to, dtype_or, is_array, surely_differ
 from proa.functions._calls import library_function
-from proa.functions._devices import Device, check_device
+from proa.functions._devices import Device, number_of
 from proa.functions._dtypes import iinfo, promote_types
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
@@ -46,16 +47,16 @@ def tensor(
 @library_function
 def as_tensor(data: Any, dtype: DType | None = None, device: Device = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where no conversion is needed."""
-    check_device(device)
     if is_array(data):
         data = from_numpy(data)
-    return cast_to(data, dtype) if isinstance(data, Tensor) else _copied(data, dtype)
+    result = cast_to(data, dtype) if isinstance(data, Tensor) else _copied(data, dtype)
+    return placed(result, device, False)
 
 
 def placed(result: Tensor, device: Device, requires_grad: bool) -> Tensor:
     """Applies the options that every function that makes a tensor takes."""
-    if device is not None:
-        check_device(device)
+    if devices or device is not None:
+        result = moved(result, number_of(device))
     if requires_grad:
         result.requires_grad = requires_grad
     return result
@@ -156,9 +157,9 @@ def _from_parts(leaves: list[Any], shape: list[int], dtype: DType | None) -> Ten
 
 def _part(leaf: Any, dtype: DType | None) -> Tensor:
     if not isinstance(leaf, Tensor):
-        return _copied(leaf, dtype)
+        return placed(_copied(leaf, dtype), None, False)
     if surely_differ(leaf.shape, (1,) * leaf.ndim):
         raise ShapeError(
             f"a tensor in a list must be one number, but has shape {tuple(leaf.shape)}; use stack"
         )
-    return cast_to(ops.reshape(ops.detach(leaf), ()), dtype)
+    return placed(cast_to(ops.reshape(ops.detach(leaf), ()), dtype), None, False)

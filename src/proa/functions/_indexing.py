@@ -15,6 +15,7 @@ from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import HOST, devices, moved, on_device
 from proa.functions._arguments import (
     as_scalar,
     is_array,
@@ -37,6 +38,9 @@ _FEW_COLUMNS = 8
 
 
 def get_item(input: Tensor, key: Any) -> Tensor:
+    if devices and _C.chosen_device() != input._device:
+        with on_device(input._device):
+            return get_item(input, key)
     try:
         if type(key) is tuple and key and type(key[-1]) is list and _names_columns(key):
             columns = [_locate(input, (*key[:-1], column, None))[0] for column in key[-1]]
@@ -51,6 +55,9 @@ def get_item(input: Tensor, key: Any) -> Tensor:
 
 
 def set_item(input: Tensor, key: Any, value: Any) -> None:
+    if devices and _C.chosen_device() != input._device:
+        with on_device(input._device):
+            return set_item(input, key, value)
     try:
         if type(key) is Tensor and type(value) is Tensor and _are_rows(input, key, value):
             ones = (1,) * (input.ndim - 1)
@@ -69,6 +76,7 @@ def set_item(input: Tensor, key: Any, value: Any) -> None:
 def _are_rows(input: Tensor, index: Tensor, value: Tensor) -> bool:
     """Whether `input[index] = value` writes whole rows, with nothing to broadcast or cast."""
     fits = index.ndim == 1 and index.dtype is int64 and value.dtype is input.dtype
+    fits = fits and index._device == input._device
     if not fits or not input.ndim or _C.recorder_for(input) or _C.recorder_for(value):
         return False
     return not _C.recorder_for(index) and value.shape == (*index.shape, *input.shape[1:])
@@ -106,7 +114,8 @@ def _locate(input: Tensor, key: Any) -> tuple[Tensor, _Picks]:
             view = ops.unsqueeze(view, dim)
         elif isinstance(item, Tensor) and (item.ndim or item.dtype is bool_):
             dim -= _width(item)
-            picks.insert(0, (dim - view.ndim, item))  # counted from the end, which stays put
+            index = moved(item, view._device) if item._device == HOST else item
+            picks.insert(0, (dim - view.ndim, index))  # counted from the end, which stays put
         elif isinstance(item, Tensor):
             dim -= 1
             view = _select(view, dim, item)

@@ -70,9 +70,9 @@ class TensorMethods:
 
     # With this, an array's operators leave the work to the tensor's.
     __array_priority__ = 1000
-    device = _attribute(lambda _: _devices.CPU)
-    is_cpu = _attribute(lambda _: True)
-    is_cuda = _attribute(lambda _: False)
+    device = _attribute(_devices.device_of)
+    is_cpu = _attribute(lambda input: not input._device)
+    is_cuda = _attribute(lambda input: _devices.stand_ins.get("cuda") == str(input.device))
     itemsize = _attribute(_casts.element_size)
     nbytes = _attribute(lambda input: _shapes.numel(input) * input.dtype.itemsize)
     T = _attribute(_shapes.reversed_dims)

@@ -87,7 +87,7 @@ def formatted(input: Tensor, format_spec: str) -> str:
 
 
 def _notes(input: Tensor) -> list[str]:
-    notes = []
+    notes = [f"device={str(input.device)!r}"] if input._device else []
     is_empty = 0 in input.shape
     if is_empty and input.ndim != 1:
         notes.append(f"size={tuple(input.shape)}")

@@ -13,6 +13,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError
 from proa._forks import generator_lock
+from proa._placement import HOST, on_device
 from proa.autograd._recorder import paused
 from proa.functions._arguments import (
     Dims,
@@ -25,7 +26,7 @@ from proa.functions._arguments import (
 )
 from proa.functions._calls import library_function
 from proa.functions._data import placed
-from proa.functions._devices import CPU, Device, check_device
+from proa.functions._devices import CPU, Device, number_of
 from proa.functions._dtypes import finfo, iinfo
 from proa.rules.dtypes import DType, bool_, compute_dtype, float32, float64, int64
 
@@ -50,14 +51,17 @@ __all__ = [
 
 
 class Generator:
-    """A stream of random numbers. A new one has the seed 0."""
+    """A stream of random numbers. A new one has the seed 0.
+
+    Its state is on the CPU, and it gives the same draws on every device.
+    """
 
     __module__ = "proa"
     device = CPU
 
     def __init__(self, device: Device = None) -> None:
-        check_device(device)
-        with paused():
+        number_of(device)
+        with paused(), on_device(HOST):
             self._state = ops.full((2,), 0, int64)
         # For a recorder, so that each run of its program starts this stream afresh.
         self.manual_seed(0)
@@ -69,7 +73,8 @@ class Generator:
         if not -(2**63) <= number < 2**64:
             raise ValueError(f"the seed {number} does not fit in 64 bits")
         signed = number - 2**64 if number >= 2**63 else number
-        return self.set_state(ops.where(ops.iota(2) == 0, signed, 0))
+        with on_device(HOST):
+            return self.set_state(ops.where(ops.iota(2) == 0, signed, 0))
 
     def seed(self) -> int:
         """Takes a seed from the operating system, and returns it."""
@@ -109,7 +114,7 @@ def next_state(generator: Generator | None) -> Tensor:
         generator = default_generator
     elif not isinstance(generator, Generator):
         raise TypeError(f"generator must be a proa.Generator, not {type(generator).__name__}")
-    with generator_lock:
+    with generator_lock, on_device(HOST):
         state = ops.clone(generator._state)
         ops.add_(generator._state, ops.iota(2))  # the seed stays, and the offset goes up by one
     return state

@@ -10,9 +10,11 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError
 from proa._exchange import from_numpy, to_numpy
+from proa._placement import HOST, moved
 from proa.autograd._recorder import paused
 from proa.functions._arguments import cast_to
 from proa.functions._calls import alias
+from proa.functions._devices import number_of
 from proa.rules.dtypes import DType, bfloat16, float32
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ def readable(input: Tensor, purpose: str) -> NDArray[Any]:
     """The values of any tensor that has some; those of bfloat16 as float32."""
     values = _C.with_values(input, purpose)
     with paused():
-        values = ops.detach(values)
+        values = moved(ops.detach(values), HOST)
         return to_numpy(cast_to(values, float32) if values.dtype is bfloat16 else values)
 
 
@@ -60,6 +62,8 @@ def tolist(input: Tensor) -> Any:
 
 
 def to_array(input: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    if copy is False and input._device:
+        raise ValueError(f"__array__: a tensor on {input.device} cannot be read without a copy")
     array = to_numpy(input)
     result = array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
     if copy is False and result is not array:
@@ -95,10 +99,15 @@ def deep_copy(input: T, memo: dict[int, Any]) -> T:
 
 def reduce(input: Tensor) -> tuple[Any, ...]:
     arguments = (type(input), readable(input, "pickling"), input.dtype, input.requires_grad)
-    return rebuild, arguments, input.__getstate__()
+    place = (str(input.device),) if input._device else ()
+    return rebuild, (*arguments, *place), input.__getstate__()
 
 
-def rebuild(kind: type[T], array: NDArray[Any], dtype: DType, requires_grad: bool) -> T:
+def rebuild(
+    kind: type[T], array: NDArray[Any], dtype: DType, requires_grad: bool, device: str = "cpu"
+) -> T:
     """Pickles name this function, so it must keep its place and its arguments."""
     with paused():
-        return _leaf(kind, ops.cast(from_numpy(array), dtype), requires_grad)
+        return _leaf(
+            kind, moved(ops.cast(from_numpy(array), dtype), number_of(device)), requires_grad
+        )

@@ -106,15 +106,22 @@ class Route:
     def __init__(self, guards: list[Guard], shortcut: _C.Shortcut) -> None:
         self.shortcut = shortcut
         self._labels = [(guard.label, guard.where) for guard in guards]
-        self._modes = _C.is_grad_enabled(), _C.get_default_dtype()
+        self._modes = _modes()
 
     def objection(self, args: Args, kwargs: Kwargs) -> str:
-        if self._modes != (_C.is_grad_enabled(), _C.get_default_dtype()):
-            return "the grad mode or the default dtype changed"
+        if self._modes != _modes():
+            return "the grad mode or the default dtype or device changed"
         if (count := self.shortcut.check(args, kwargs)) < len(self._labels):
             label, where = self._labels[count]
             return f"`{label}` changed" + (f" (read at {where})" if where else "")
-        return "a tensor's shape, dtype, strides, requires_grad, grad, hooks or aliasing changed"
+        return (
+            "a tensor's device, shape, dtype, strides, requires_grad, grad, hooks or aliasing"
+            " changed"
+        )
+
+
+def _modes() -> tuple[object, ...]:
+    return _C.is_grad_enabled(), _C.get_default_dtype(), _C.default_device()
 
 
 def detour(attempt: Attempt, run: Callable[[Args, Kwargs], Any]) -> _C.Shortcut:
@@ -166,7 +173,7 @@ class Capture:
             if is_flat and not any(map(is_number, parts)):
                 inputs, returned = route
                 direct = (
-                    replay.program.network,
+                    replay.network,
                     inputs,
                     returned if parts is result else returned[0],
                 )

@@ -14,6 +14,7 @@ from proa._capture.ending import Ending
 from proa._capture.sizes import SymInt
 from proa._capture.source import CaptureError
 from proa._capture.structure import is_immutable
+from proa._placement import HOST, devices
 from proa.autograd import enable_grad
 from proa.ir import Program, Value, ops
 from proa.jit._capture import Attempt, parameter_names
@@ -23,6 +24,8 @@ from proa.jit._session import Lessons, Mode
 from proa.nn import Module
 from proa.rules.dtypes import DType, int64
 from proa.transforms import without_dead_code
+
+_MIXED = "on the same device"
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,21 @@ def capture_program(
     A value of `state` keeps `requires_grad`, and a buffer that changes is in `write_backs`. What
     cannot be captured raises `CaptureError`.
     """
+    # A spec names no device, so it is taken to be on the one where the function's tensors are.
+    refusals = []
+    for device in dict.fromkeys([_C.default_device(), HOST, *devices]):
+        try:
+            return _capture_on(device, function, arguments, keywords)
+        except RuntimeError as error:
+            if _MIXED not in str(error):
+                raise
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _capture_on(
+    device: int, function: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> Exported:
     compiled = getattr(function, "_compiled", function)
     mode, lessons = getattr(compiled, "_mode", Mode.FULLGRAPH), getattr(compiled, "_lessons", None)
     fresh = Lessons()
@@ -63,6 +81,7 @@ def capture_program(
     function = function.__wrapped__ if isinstance(function, Wrapper) else function
     while True:
         attempt = Attempt(function, Mode.FULLGRAPH if mode is Mode.PARTIAL else mode, fresh)
+        attempt.session.state.note_device(device)
         try:
             with enable_grad():
                 return _captured(attempt, arguments, keywords)

@@ -9,6 +9,7 @@ from proa import _C_ops
 from proa._C import Tensor
 from proa._capture.recorder import ProgramRecorder
 from proa._frames import warn
+from proa._placement import HOST, moved, on_device
 from proa.ir import Program
 from proa.runtime._network import load_as_written
 from proa.transforms import without_dead_code
@@ -63,5 +64,7 @@ class TracingRecorder(ProgramRecorder):
         known = {x.slot: x.tensor for x in state.real_tensors()}
         slots = [state.input_slots[value] for value in recorded.inputs]
         inputs = [known[x] if x in known else state.slots.finder(x)() for x in slots]  # type: ignore[misc]
-        (result,) = load_as_written(without_dead_code(program), ("cpu",)).execute(inputs)
+        with on_device(HOST):
+            network = load_as_written(without_dead_code(program), ("cpu",))
+        (result,) = network.execute([moved(x, HOST) for x in inputs])
         return _C_ops.detach(result)

@@ -6,14 +6,14 @@ import math
 from typing import NamedTuple, cast
 
 from proa.ir import Value, ops
-from proa.rules.dtypes import bool_, int64
+from proa.rules.dtypes import int64
 from proa.transforms._fitting import reshaped
 
 Sizes = tuple[int, ...]
 
 
 class Layout(NamedTuple):
-    offset: int
+    offset: int | Value  # a 0-d one, where it changes from run to run
     shape: Sizes
     strides: Sizes
 
@@ -75,6 +75,8 @@ def placed(value: Value, layout: Layout, old: Value | None) -> Value:
 
 def _box(layout: Layout, count: int) -> _Box | None:
     """`layout` is sorted."""
+    if isinstance(layout.offset, Value):
+        return None
     sizes, strides = layout.shape, layout.strides
     if not strides or strides[-1] != 1:
         sizes, strides = (*sizes, 1), (*strides, 1)
@@ -99,7 +101,8 @@ def _slices(content: Value, box: _Box) -> list[Value]:
 
 
 def _positions(layout: Layout) -> Value:
-    positions = ops.full((), layout.offset, int64)
+    start = layout.offset
+    positions = start if isinstance(start, Value) else ops.full((), start, int64)
     for size, stride in zip(layout.shape, layout.strides, strict=True):
         steps = ops.mul(ops.iota(size), ops.full((), stride, int64))
         positions = ops.add(ops.unsqueeze(positions, -1), steps)
@@ -107,11 +110,7 @@ def _positions(layout: Layout) -> Value:
 
 
 def _scattered(value: Value, positions: Value, old: Value) -> Value:
-    """Gathers, rather than adds to zeros, which would lose the sign of -0.0."""
-    ranks = ops.add(ops.iota(_count(value)), one := ops.full((), 1, int64))
-    sources = ops.scatter_add(ops.full((_count(old),), 0, int64), 0, positions, ranks)
-    new = ops.gather(value, 0, ops.sub(ops.maximum(sources, one), one))
-    return ops.where(ops.cast(sources, bool_), new, reshaped(old, (_count(old),)))
+    return reshaped(ops.scatter(reshaped(old, (_count(old),)), 0, positions, value), old.shape)
 
 
 def _count(value: Value) -> int:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from proa import ir
 from proa.ir import OPS, Program, SourceLine, TensorType, Value, literal, ops
 from proa.lazy._layouts import Layout, placed, viewed
-from proa.rules.dtypes import DType
+from proa.rules.dtypes import DType, int64
 from proa.transforms._fitting import reshaped
 
 Number = bool | int | float
@@ -32,6 +32,7 @@ class Operand(NamedTuple):
     position: int  # among the numbers, inputs or steps
     output: int
     offset: int
+    start: int  # the position among the numbers of one that stands for the offset, or -1
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: DType
@@ -40,12 +41,16 @@ class Operand(NamedTuple):
     rewritten: bool  # since that node made it
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.offset, self.shape, self.strides)
-
-    @property
     def elements(self) -> tuple[object, ...]:
-        return self.source, self.position, self.output, self.layout
+        return (
+            self.source,
+            self.position,
+            self.output,
+            self.offset,
+            self.start,
+            self.shape,
+            self.strides,
+        )
 
     @property
     def origin(self) -> Origin:
@@ -63,9 +68,14 @@ class Step(NamedTuple):
     targets: list[list[int]]
 
 
-def lower(work: Any, numbers: Sequence[Number], fed: Sequence[int]) -> Program:
-    """The program takes the work's inputs, and then the numbers at the positions `fed`."""
-    steps, outputs, input_types = work
+def lower(
+    work: Any, numbers: Sequence[Number], fed: Sequence[int], offsets: Sequence[int] = ()
+) -> Program:
+    """The program takes the work's inputs, and then the numbers at the positions `fed`.
+
+    If there are any at the positions `offsets`, a vector of those comes last.
+    """
+    steps, outputs, input_types, _ = work
     inputs = [Value(shape, dtype) for shape, dtype in input_types]
     values = [literal(number) for number in numbers]
     for position in fed:
@@ -73,6 +83,10 @@ def lower(work: Any, numbers: Sequence[Number], fed: Sequence[int]) -> Program:
     program = Program([*inputs, *(values[position] for position in fed)])
     lowering = _Lowering(inputs, values)
     with ir.Builder(program) as builder:
+        if offsets:
+            program.inputs.append(vector := Value((len(offsets),), int64))
+            for index, position in enumerate(offsets):
+                values[position] = ops.select(vector, 0, index)
         for step in map(Step._make, steps):
             builder.source = step.line and SourceLine(*step.line)
             lowering.add(step)
@@ -136,11 +150,18 @@ class _Lowering:
                 return self.contents[operand.position][operand.output]
         return None
 
+    def _layout(self, operand: Operand) -> Layout:
+        offset: Any = operand.offset
+        if operand.start >= 0:
+            start = self._numbers[operand.start]
+            offset = start if start.number is None else start.number
+        return Layout(offset, operand.shape, operand.strides)
+
     def _read(self, operand: Operand) -> Value | None:
         content = self._content(operand)
         if content is None or operand.source == From.NUMBER:
             return content
-        return viewed(content, operand.layout)
+        return viewed(content, self._layout(operand))
 
     def _read_with_history(self, operand: Operand) -> Value | None:
         value = self._read(operand)
@@ -162,4 +183,4 @@ class _Lowering:
             value = ops.reshape(value, value.shape[value.ndim - len(result.shape) :])
         if value.shape != result.shape:
             value = ops.expand(value, result.shape)
-        return placed(value, result.layout, self._content(result))
+        return placed(value, self._layout(result), self._content(result))

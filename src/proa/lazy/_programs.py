@@ -13,14 +13,18 @@ from typing import Any
 
 from proa import _C_ops, _debug, runtime
 from proa._C import Tensor
-from proa.ir import literal
+from proa._capture.devices import link_to
+from proa.functions import tensor
+from proa.ir import Program, literal
 from proa.ir._collector import collector_paused
 from proa.ir._descriptor import exact_key
 from proa.lazy._lowering import Number, lower
+from proa.runtime._devices import DeviceTensorHandle
 from proa.runtime._network import load_as_written
 
 _MAX_STRUCTURES = 512
 _MAX_PROGRAMS = 64
+_MAX_DEVICE_PROGRAMS = 256  # all work needs one there
 _MAX_KEY_BYTES = 64 << 20
 
 # What compiling is expected to cost, in seconds: for any program, and for each byte of its key.
@@ -45,16 +49,22 @@ class Programs:
         if structure := self._structures.get(key):
             self._structures.move_to_end(key)
             return structure
-        structure = self._structures[key] = Structure(self, len(key), is_tracked)
+        structure = self._structures[key] = self._new_structure(len(key), is_tracked)
         self._key_bytes += len(key)
         while len(self._structures) > _MAX_STRUCTURES or self._key_bytes > _MAX_KEY_BYTES:
             self._key_bytes -= len(self._structures.popitem(last=False)[0])
         return structure
 
+    def _new_structure(self, key_bytes: int, is_tracked: bool) -> Structure:
+        return Structure(self, key_bytes, is_tracked)
+
+    def _most_programs(self) -> int:
+        return _MAX_PROGRAMS
+
     def note_compilation(self) -> None:
         self.compilations += 1
         compiled = [structure for structure in self._structures.values() if structure.network]
-        if len(compiled) > _MAX_PROGRAMS:
+        if len(compiled) > self._most_programs():
             compiled[0].forget()
 
     def patience(self, key_bytes: int, is_slight: bool) -> float:
@@ -97,12 +107,8 @@ class Structure:
 
     def compile(self, work: Any, numbers: Sequence[Number]) -> None:
         start = time.perf_counter()
-        title = f"compiled {len(work[0])} lazy steps, with {len(self._fed)} numbers as inputs"
         try:
-            with _debug.timed(title), collector_paused():
-                program = lower(work, numbers, self._fed)
-                _debug.show(_debug.Level.PROGRAMS, "program of lazy steps", lambda: program)
-                self.network = load_as_written(program, self._programs.backends)
+            self._load(work, numbers)
         except Exception as error:
             self._is_refused = True
             warnings.warn(
@@ -115,7 +121,15 @@ class Structure:
         self._debt = max(self._debt, 0) + time.perf_counter() - start
         self._programs.note_compilation()
 
-    def begin_run(self, numbers: Sequence[Number]) -> list[Tensor]:
+    def _load(self, work: Any, numbers: Sequence[Number]) -> None:
+        title = f"compiled {len(work[0])} lazy steps, with {len(self._fed)} numbers as inputs"
+        with _debug.timed(title), collector_paused():
+            self.network = self._network_of(work, numbers)
+
+    def _network_of(self, work: Any, numbers: Sequence[Number]) -> runtime.Network:
+        return load_as_written(_shown(lower(work, numbers, self._fed)), self._programs.backends)
+
+    def begin_run(self, numbers: Sequence[Number]) -> list[Any]:
         """Gives the last of the network's inputs."""
         if self._debt > 0:
             self._debt -= self._eager_run
@@ -126,3 +140,57 @@ class Structure:
         # The least, since another process may have had the core for a while.
         self._eager_run = min(seconds, self._eager_run or seconds)
         self._eager_seconds += seconds
+
+
+class DevicePrograms(Programs):
+    """A device has no eager kernels, so all of its work is compiled."""
+
+    def __init__(self, name: str) -> None:
+        self.link = link_to(name)
+        super().__init__([self.link.backend])
+
+    def upload(self, tensor: Tensor) -> DeviceTensorHandle:
+        self.link.check_process()
+        return self.link.backend.to_device(tensor)
+
+    def download(self, handle: DeviceTensorHandle) -> Tensor:
+        self.link.check_process()
+        return handle.download()
+
+    def _new_structure(self, key_bytes: int, is_tracked: bool) -> Structure:
+        return DeviceStructure(self, key_bytes, is_tracked)
+
+    def _most_programs(self) -> int:
+        return _MAX_DEVICE_PROGRAMS
+
+
+class DeviceStructure(Structure):
+    _programs: DevicePrograms
+
+    def compile(self, work: Any, numbers: Sequence[Number]) -> None:
+        offsets = set(work[3])
+        self._offsets = [i for i in self._fed if i in offsets]
+        self._operands = [(i, literal(numbers[i]).dtype) for i in self._fed if i not in offsets]
+        self._load(work, numbers)
+        self._programs.note_compilation()
+        self._has_reported = False
+
+    def _network_of(self, work: Any, numbers: Sequence[Number]) -> runtime.Network:
+        program = lower(work, numbers, [i for i, _ in self._operands], self._offsets)
+        return self._programs.link.load(_shown(program))
+
+    def begin_run(self, numbers: Sequence[Number]) -> list[Any]:
+        link = self._programs.link
+        link.check_process()
+        if self.network and not self._has_reported:
+            self._has_reported = True
+            link.report_fallbacks(self.network)
+        fed = [link.number(numbers[i], dtype) for i, dtype in self._operands]
+        if self._offsets:
+            fed.append(link.backend.to_device(tensor([numbers[i] for i in self._offsets])))
+        return fed
+
+
+def _shown(program: Program) -> Program:
+    _debug.show(_debug.Level.PROGRAMS, "program of lazy steps", lambda: program)
+    return program

@@ -9,7 +9,9 @@ from contextlib import ContextDecorator, suppress
 from typing import Any, TypeVar
 
 from proa import _C
+from proa._capture.devices import link_to
 from proa._capture.source import PACKAGE
+from proa._placement import devices
 from proa.lazy._programs import Programs
 from proa.runtime import Backend
 from proa.runtime._network import resolve_backends
@@ -32,7 +34,7 @@ class _Scope(ContextDecorator):
     def __exit__(self, error: object, *_: object) -> None:
         try:
             if error is None and self._before is None:  # after an error, work runs when it is read
-                sync()
+                _C.lazy_sync()
         finally:
             _C.exchange_lazy_programs(self._before)
 
@@ -46,8 +48,10 @@ def enabled(backends: Backends = ("jit", "cpu")) -> _Scope:
 
 
 def sync() -> None:
-    """Runs the work that waits, and raises its first error."""
+    """Runs the work that waits, and raises its first error. Then waits for every device."""
     _C.lazy_sync()
+    for device in list(devices.values()):
+        link_to(str(device)).synchronize()
 
 
 def run_lazily(

@@ -90,7 +90,7 @@ def eye_(tensor: Tensor) -> Tensor:
     """Ones on a matrix's diagonal, and zeros elsewhere."""
     if tensor.ndim != 2:
         raise ShapeError(f"eye_: expected a matrix, but the shape is {tuple(tensor.shape)}")
-    return tensor.copy_(eye(tensor.shape[0], tensor.shape[1]))
+    return tensor.copy_(eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
 @no_grad()
@@ -102,7 +102,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         )
     outputs, inputs, *window = tensor.shape
     centres = tensor.zero_()[(..., *(size // 2 for size in window))]
-    centres.copy_(eye(outputs // groups, inputs).repeat(groups, 1))
+    centres.copy_(eye(outputs // groups, inputs, device=tensor.device).repeat(groups, 1))
     return tensor
 
 
@@ -115,7 +115,10 @@ def sparse_(
         raise ShapeError(f"sparse_: expected a matrix, but the shape is {tuple(tensor.shape)}")
     rows = tensor.shape[0]
     for column in tensor.normal_(0, std, generator=generator).T:
-        column.masked_fill_(randperm(rows, generator=generator) < math.ceil(sparsity * rows), 0)
+        column.masked_fill_(
+            randperm(rows, generator=generator, device=tensor.device) < math.ceil(sparsity * rows),
+            0,
+        )
     return tensor
 
 
@@ -163,7 +166,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     if tensor.ndim < 2:
         raise ShapeError(f"orthogonal_: shape {tuple(tensor.shape)} has fewer than 2 dimensions")
     rows, columns = tensor.shape[0], math.prod(tensor.shape[1:])
-    tall = randn(max(rows, columns), min(rows, columns), dtype=float64, generator=generator)
+    tall = randn(
+        max(rows, columns), min(rows, columns), dtype=float64, generator=generator, device="cpu"
+    )
     q, r = np.linalg.qr(tall.numpy())
     q = q * np.copysign(gain, gain * np.diag(r))  # without these signs the draw is not uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))

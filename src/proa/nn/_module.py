@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 import proa
 from proa._C import Tensor
 from proa.functions import empty
+from proa.functions._calls import alias
+from proa.functions._casts import converted_to, destination
 from proa.nn._parameter import Parameter
 from proa.nn._state_dict import StatefulModule, present
 from proa.rules import dtypes
+from proa.rules.dtypes import DType
 
 T = TypeVar("T")
 Role = Literal["parameter", "buffer", "transient buffer", "module"]
@@ -279,26 +282,27 @@ class Module(StatefulModule):
     # Conversion
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Converts the floating-point parameters and buffers in place; arguments as `Tensor.to`."""
-        # A target that names no dtype leaves each of two different ones as it is.
-        dtype, other = (
-            empty(0, dtype=probe).to(*args, **kwargs).dtype
-            for probe in (dtypes.float32, dtypes.float64)
-        )
-        if dtype is not other:
-            return self
-        if not dtype.is_floating_point:
+        """Moves the parameters and buffers in place, and converts the floating-point ones.
+
+        The arguments are those of `Tensor.to`.
+        """
+        number, dtype = _destination(*args, **kwargs)
+        if dtype is not None and not dtype.is_floating_point:
             raise TypeError(f"Module.to: dtype must be a floating-point type, but is {dtype}")
+
+        def converted(tensor: Tensor) -> Tensor:
+            return converted_to(tensor, number, dtype if tensor.dtype.is_floating_point else None)
+
         for module in self.modules():
             for name, buffer in present(module._own(*_BUFFERS)):
-                if buffer.dtype.is_floating_point:
-                    setattr(module, name, buffer.to(dtype))
+                if (new := converted(buffer)) is not buffer:
+                    setattr(module, name, new)
         for parameter in self.parameters():
-            if parameter.dtype.is_floating_point and parameter.dtype is not dtype:
+            if (new := converted(old := parameter.detach())) is not old:
                 # The object stays the same, since optimizers and tied weights refer to it.
-                parameter.data = parameter.detach().to(dtype)
+                parameter.data = new
                 if parameter.grad is not None:
-                    parameter.grad = parameter.grad.detach().to(dtype)
+                    parameter.grad = converted(parameter.grad.detach())
         return self
 
     def cpu(self) -> Self:
@@ -327,6 +331,15 @@ class Module(StatefulModule):
 
     def double(self) -> Self:
         return self.to(dtypes.float64)
+
+
+def _to(
+    *targets: Any, device: Any = None, dtype: DType | None = None, non_blocking: bool = False
+) -> tuple[int | None, DType | None]:
+    return destination(targets, device, dtype)[:2]
+
+
+_destination = alias("to", _to)
 
 
 def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:

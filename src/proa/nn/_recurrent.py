@@ -9,6 +9,7 @@ from typing import Any
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import filled_like, on_device
 from proa.functions import cat, stack
 from proa.functions._arguments import surely_differ
 from proa.nn import functional as F
@@ -56,17 +57,17 @@ class Recurrent(Module):
             )
 
     def _first_state(
-        self, hx: Any, leading: tuple[int, ...], state_size: int, dtype: DType
+        self, hx: Any, leading: tuple[int, ...], state_size: int, input: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The hidden state and the cell, which has no elements but in an LSTM."""
         name, has_cell = type(self).__name__, self.mode == "LSTM"
         shapes = (*leading, state_size), (*leading, self.hidden_size if has_cell else 0)
         if hx is None:
-            return ops.full(shapes[0], 0, dtype), ops.full(shapes[1], 0, dtype)
+            return filled_like(input, 0, shapes[0]), filled_like(input, 0, shapes[1])
         if isinstance(hx, Tensor) == has_cell:
             expected = "a pair (hidden, cell)" if has_cell else "a Tensor"
             raise TypeError(f"{name}: hx must be {expected}, not a {type(hx).__name__}")
-        hidden, cell = hx if has_cell else (hx, ops.full(shapes[1], 0, dtype))
+        hidden, cell = hx if has_cell else (hx, filled_like(input, 0, shapes[1]))
         for state, shape in zip((hidden, cell), shapes, strict=True):
             if surely_differ(state.shape, shape):
                 raise ShapeError(f"{name}: expected a state of {shape}, not {tuple(state.shape)}")
@@ -76,7 +77,7 @@ class Recurrent(Module):
         """The projected input, and the bias of the projected state."""
         weight = getattr(self, f"weight_ih{suffix}")
         if not self.bias:
-            return ops.linear(input, weight), ops.full(weight.shape[:1], 0, weight.dtype)
+            return ops.linear(input, weight), filled_like(weight, 0, weight.shape[:1])
         fed = ops.linear(input, weight, getattr(self, f"bias_ih{suffix}"))
         return fed, getattr(self, f"bias_hh{suffix}")
 
@@ -155,7 +156,9 @@ class RNNBase(Recurrent):
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         if isinstance(input, PackedSequence):
             layout = Layout(input)
-            output, state = self._all_layers(layout.padded(input.data), hx, layout.lengths)
+            output, state = self._all_layers(
+                layout.padded(input.data), hx, layout.lengths.to(input.data.device)
+            )
             return layout.packed(output), state
         if self.batch_first and input.ndim == 3:
             output, state = self._all_layers(input.transpose(0, 1), hx, None)
@@ -167,7 +170,7 @@ class RNNBase(Recurrent):
         if isinstance(input.shape[0], int) and input.shape[0] == 0:
             raise ShapeError(f"{type(self).__name__}: input {tuple(input.shape)} has no steps")
         leading = (self.num_layers * (1 + bool(self.bidirectional)), *input.shape[1:-1])
-        first = self._first_state(hx, leading, self.proj_size or self.hidden_size, input.dtype)
+        first = self._first_state(hx, leading, self.proj_size or self.hidden_size, input)
         hidden, cell = first if input.ndim == 3 else (state.unsqueeze(1) for state in first)
         output = input if input.ndim == 3 else input.unsqueeze(1)
         hiddens: list[Tensor] = []
@@ -203,9 +206,10 @@ class RNNBase(Recurrent):
         if projection is not None:
             # The steps pass on the state from before the projection, which the first one lacks.
             first = 0 if not reverse else fed.shape[0] - 1 if lengths is None else lengths - 1
-            is_first = ops.eq(ops.iota(fed.shape[0]).unsqueeze(1), first).unsqueeze(2)
+            with on_device(fed._device):
+                is_first = ops.eq(ops.iota(fed.shape[0]).unsqueeze(1), first).unsqueeze(2)
             fed = fed + ops.where(is_first, ops.linear(hidden, weight), 0)
-            hidden, weight = ops.full(cell.shape, 0, cell.dtype), weight @ projection
+            hidden, weight = filled_like(cell, 0), weight @ projection
         hiddens, cells, _ = ops.recurrence(
             fed, hidden, cell, weight, bias, lengths, self.mode, reverse
         )

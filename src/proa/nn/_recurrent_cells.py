@@ -34,7 +34,7 @@ class RNNCellBase(Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, 2)
-        state = self._first_state(hx, input.shape[:-1], self.hidden_size, input.dtype)
+        state = self._first_state(hx, input.shape[:-1], self.hidden_size, input)
         hidden, cell = state if input.ndim == 2 else (part.unsqueeze(0) for part in state)
         fed, bias = self._fed(input.reshape(1, hidden.shape[0], self.input_size), "")
         hidden, cell, _ = ops.recurrence(

@@ -32,7 +32,7 @@ def truncated_normal(count: int, low: float, high: float, generator: Generator |
 def _from_normal(
     count: int, low: float, high: float, generator: Generator | None
 ) -> tuple[Tensor, Tensor]:
-    draws = randn(count, dtype=float64, generator=generator)
+    draws = randn(count, dtype=float64, generator=generator, device="cpu")
     return draws, (draws >= low) & (draws <= high)
 
 
@@ -41,7 +41,7 @@ def _from_exponential(
 ) -> tuple[Tensor, Tensor]:
     """For a narrow range or a tail, which a normal draw would seldom hit."""
     rate = low / 2 + math.hypot(low / 2, 1)
-    position, chance = rand(2, count, dtype=float64, generator=generator)
+    position, chance = rand(2, count, dtype=float64, generator=generator, device="cpu")
     draws = low - (position * math.expm1(-rate * (high - low))).log1p() / rate
     # The ratio of the two densities peaks at `rate`, or at the end of the range nearest to it.
     log_ratio = (min(high - rate, 0) ** 2 - (draws - rate).square()) / 2

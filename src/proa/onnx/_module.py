@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import onnx_ir
 
+from proa import _C, ir, nn
 from proa import _C_ops as ops
-from proa import ir, nn
 from proa._C import Tensor
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.sizes import SymInt
+from proa._placement import HOST, beside_the_rest, on_device
 from proa.autograd._recorder import active, constant, paused
 from proa.onnx._errors import Undecided, UnsupportedError
 from proa.onnx._graphs import graphs_in, initial, key_of
@@ -99,7 +100,7 @@ class OnnxModule(nn.Module):
 
     def forward(self, /, *inputs: object, **named: object) -> Any:
         weights, may_train = constant(self._tensors), constant(lambda: self.training)
-        with _unwatched():
+        with _unwatched(), on_device(_C.device_among((weights, *inputs, *named.values()))):
             return self._run(weights, may_train, inputs, named)
 
     def _run(
@@ -151,15 +152,16 @@ def _checked(
     declared: Input, data: object, weights: list[Tensor], symbols: dict[str, tuple[int, str]]
 ) -> Tensor:
     what, dtype = f"input {declared.name!r}", declared.dtype
-    tensor = sample = fed_tensor(what, data, dtype)
+    tensor = fed_tensor(what, data, dtype)
+    tensor = sample = tensor if tensor is data else beside_the_rest(tensor)
     if dtype.is_floating_point and any(x.dtype is tensor.dtype for x in weights):
         dtype = tensor.dtype  # as after `module.double()`
     shape = declared.shape_for(tensor.ndim)
-    if tensor._symbol:
+    if tensor._symbol or tensor._device:
         sizes = tuple(tensor.shape)
         if any(isinstance(size, SymInt) for size in sizes):
             shape = sizes = ()  # which leaves the dtype to check
-        with paused():
+        with paused(), on_device(HOST):
             sample = ops.expand(ops.full((), 0, tensor.dtype), sizes)
     check_type(what, sample, shape, dtype, symbols)
     return tensor

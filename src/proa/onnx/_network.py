@@ -69,7 +69,7 @@ class ModelNetwork(Network):
         if len(fed) < len(feed) or any(name not in feed for name in self.input_names):
             names = [x.name for x in self._inputs.values() if x.name in feed or not x.has_default]
             raise ValueError(wrong_names(feed, names))
-        tensors = [as_tensor(f"input {x.name!r}", feed[x.name], x.dtype) for x in fed]
+        tensors = [as_tensor(f"input {x.name!r}", feed[x.name], x.dtype).cpu() for x in fed]
         return dict(zip(self.output_names, self._execute(fed, tensors), strict=True))
 
     def execute(self, inputs: Sequence[Tensor]) -> list[Tensor]:

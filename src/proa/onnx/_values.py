@@ -13,6 +13,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._capture.sizes import wrapped
 from proa._exchange import import_array, to_numpy
+from proa._placement import beside_the_rest
 from proa.autograd._recorder import paused
 from proa.ir import Size
 from proa.onnx._errors import ModelError, UnsupportedError
@@ -111,7 +112,7 @@ class Known:
             return ops.reshape(ops.cat(parts, 0), self.shape).to(self.dtype)
         recorder = _C.recorder_for(None)
         if recorder is None:
-            return self.real()
+            return beside_the_rest(self.real())
         if self.array.size == 1:
             dtype = self.dtype
             number = self.array.item()

@@ -90,7 +90,10 @@ class NAdam(AdaptiveOptimizer):
         super().__init__(params, defaults)
 
     def _first_state(self, group: Group, param: Tensor) -> State:
-        return {**super()._first_state(group, param), "mu_product": ones((), dtype=float64)}
+        return {
+            **super()._first_state(group, param),
+            "mu_product": ones((), dtype=float64, device=param.device),
+        }
 
     def _rule(self, index: int, lr: Number, eps: Number) -> Update:
         beta1, beta2 = self._betas(index)

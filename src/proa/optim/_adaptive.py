@@ -29,7 +29,7 @@ class AdaptiveOptimizer(RecordableOptimizer):
 
     def _first_state(self, group: Group, param: Tensor) -> State:
         buffers = {key: zeros_like(param) for key in self._buffers if key not in self._optional}
-        return {"step": zeros((), dtype=float64), **buffers}
+        return {"step": zeros((), dtype=float64, device=param.device), **buffers}
 
     def _betas(self, index: int) -> tuple[Number, Number]:
         return (

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from proa._C import Tensor
-from proa.functions import cat, zeros
-from proa.rules.dtypes import DType, float64
+from proa.functions import cat
+from proa.rules.dtypes import float64
 
 
 class InverseHessian:
@@ -19,13 +19,14 @@ class InverseHessian:
     the history is. A new pair overwrites the oldest row: no formula depends on the rows' order.
     """
 
-    def __init__(self, size: int, dtype: DType) -> None:
+    def __init__(self, model: Tensor) -> None:
+        """`model` is a vector like the steps."""
         self.scale = 1.0
         self._rows: list[int] = []  # oldest first
-        self._steps = zeros(0, size, dtype=dtype)
-        self._changes = zeros(0, size, dtype=dtype)
-        self._curvatures = zeros(0, dtype=float64)
-        self._inverse = zeros(0, 0, dtype=float64)
+        self._steps = model.new_zeros(0, len(model))
+        self._changes = model.new_zeros(0, len(model))
+        self._curvatures = model.new_zeros(0, dtype=float64)
+        self._inverse = model.new_zeros(0, 0, dtype=float64)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -39,7 +40,7 @@ class InverseHessian:
         curvature, change_squared = (step @ change).item(), (change @ change).item()
         if not (curvature > 0 and 0 < change_squared < float("inf")):
             return
-        row = self._rows.pop(0) if len(self) >= capacity else self._add_row()
+        row = self._rows.pop(0) if len(self) >= capacity else self._add_row(capacity)
         self._rows.append(row)
         self._steps[row] = step
         self._changes[row] = change
@@ -59,14 +60,17 @@ class InverseHessian:
         second = (self._curvatures * first - (changes @ rest).double()) @ self._inverse
         return rest + second.to(dtype) @ steps
 
-    def _add_row(self) -> int:
-        self._steps = _extended(self._steps, 0)
-        self._changes = _extended(self._changes, 0)
-        self._curvatures = _extended(self._curvatures, 0)
-        self._inverse = _extended(_extended(self._inverse, 0), 1)
+    def _add_row(self, capacity: int) -> int:
+        if len(self) == len(self._steps):
+            # A device compiles anew for each shape, and rows of zeros change no result.
+            count = 1 if self._steps.is_cpu else capacity - len(self)
+            self._steps = _extended(self._steps, 0, count)
+            self._changes = _extended(self._changes, 0, count)
+            self._curvatures = _extended(self._curvatures, 0, count)
+            self._inverse = _extended(_extended(self._inverse, 0, count), 1, count)
         return len(self)
 
 
-def _extended(tensor: Tensor, dim: int) -> Tensor:
-    shape = [1 if axis == dim else size for axis, size in enumerate(tensor.shape)]
-    return cat([tensor, zeros(shape, dtype=tensor.dtype)], dim)
+def _extended(tensor: Tensor, dim: int, count: int) -> Tensor:
+    shape = [count if axis == dim else size for axis, size in enumerate(tensor.shape)]
+    return cat([tensor, tensor.new_zeros(shape)], dim)

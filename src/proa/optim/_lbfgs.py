@@ -143,15 +143,14 @@ class LBFGS(Optimizer):
                 f"LBFGS.load_state_dict: the state is for {saved['d'].numel()} numbers, "
                 f"but the parameters hold {position.numel()}"
             )
-        dtype = position.dtype
-        estimate = InverseHessian(position.numel(), dtype)
+        estimate = InverseHessian(position)
         for step, change in zip(saved["old_stps"], saved["old_dirs"], strict=True):
-            estimate.learn(step.to(dtype), change.to(dtype), len(saved["old_stps"]))
+            estimate.learn(step.to(position), change.to(position), len(saved["old_stps"]))
         return state | {
             "inverse_hessian": estimate,
-            "d": saved["d"].to(dtype).clone(),
+            "d": saved["d"].to(position).clone(),
             "t": float(saved["t"]),
-            "prev_flat_grad": saved["prev_flat_grad"].to(dtype).clone(),
+            "prev_flat_grad": saved["prev_flat_grad"].to(position).clone(),
             "prev_loss": saved["prev_loss"],
         }
 
@@ -205,7 +204,7 @@ def _updated_estimate(gradient: Tensor, capacity: int, state: State) -> InverseH
     """The estimate, once it has learnt from the move that led to `gradient`."""
     estimate: InverseHessian | None = state.get("inverse_hessian")
     if estimate is None or len(estimate) > capacity:
-        estimate = state["inverse_hessian"] = InverseHessian(gradient.numel(), gradient.dtype)
+        estimate = state["inverse_hessian"] = InverseHessian(gradient)
     if "d" in state:
         estimate.learn(state["d"] * state["t"], gradient - state["prev_flat_grad"], capacity)
     return estimate

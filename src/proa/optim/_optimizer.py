@@ -136,11 +136,12 @@ class Optimizer:
                 )
 
     def _restored(self, param: Tensor, saved: State) -> State:
-        """A copy of one parameter's saved state, in that parameter's precision."""
+        """A copy of one parameter's saved state, in its precision and on its device."""
         state = copy.deepcopy(saved)
         for key, value in state.items():
-            if isinstance(value, Tensor) and value.dtype.is_floating_point and key != "step":
-                state[key] = value.to(param.dtype)
+            if isinstance(value, Tensor):
+                keeps_dtype = key == "step" or not value.dtype.is_floating_point
+                state[key] = value.to(param.device, value.dtype if keeps_dtype else param.dtype)
         return state
 
     def _all_parameters(self) -> list[Tensor]:

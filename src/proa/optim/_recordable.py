@@ -90,5 +90,5 @@ class RecordableOptimizer(Optimizer):
         state = super()._restored(param, saved)
         for key in self._counters:
             if key in saved:  # PyTorch saves a float32 tensor, or a number
-                state[key] = full((), float(saved[key]), dtype=float64)
+                state[key] = full((), float(saved[key]), dtype=float64, device=param.device)
         return state

@@ -64,7 +64,7 @@ class SGD(RecordableOptimizer):
             self.state[param]["momentum_buffer"] = zeros_like(param)
             if group["dampening"]:
                 # The first gradient alone is not dampened, which takes a count of the steps.
-                self.state[param]["step"] = zeros((), dtype=float64)
+                self.state[param]["step"] = zeros((), dtype=float64, device=param.device)
 
     def _updater(self, index: int) -> Update:
         maximize, decays, has_momentum, dampens, nesterov = self._switches(self.param_groups[index])

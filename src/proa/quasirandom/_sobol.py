@@ -40,7 +40,9 @@ class SobolEngine:
         self._shift = np.zeros(dimension, np.int64)
         if scramble:
             generator = None if seed is None else Generator().manual_seed(seed)
-            words = randint(2**_BITS, (_BITS + 1, dimension), generator=generator).numpy()
+            words = randint(
+                2**_BITS, (_BITS + 1, dimension), generator=generator, device="cpu"
+            ).numpy()
             self._directions, self._shift = _scrambled(self._directions, words), words[-1]
 
     def draw(self, n: int = 1, out: Tensor | None = None, dtype: DType | None = None) -> Tensor:

@@ -90,7 +90,7 @@ STORED = (Tensor, DeviceTensorHandle, Mirrored)
 
 def on_host(stored: Stored) -> Tensor:
     if isinstance(stored, Tensor):
-        return stored
+        return stored.cpu() if stored._device else stored
     return cast(Tensor, stored.at(None)) if isinstance(stored, Mirrored) else stored.download()
 
 

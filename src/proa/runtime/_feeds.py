@@ -52,6 +52,8 @@ def check_type(
     """`symbols` gathers the size of each symbol, and the name of the feed that first gave it."""
     if isinstance(tensor, Tensor) and tensor._symbol is not None:
         raise RuntimeError(f"{name} is symbolic: it is part of a program and has no values")
+    if isinstance(tensor, Tensor) and tensor._device:
+        raise RuntimeError(f"{name} must be on the CPU, but is on {tensor.device}")
     actual: Sequence[int] = tuple(tensor.shape)
     if tensor.dtype is not dtype:
         raise DTypeError(f"{name} must be {dtype.name}, but is {tensor.dtype.name}")
@@ -74,6 +76,8 @@ def check_type(
 
 def check_shares_memory(name: str, data: object, tensor: Tensor) -> None:
     """A write-back to a copy of the feed would be lost."""
+    if isinstance(data, Tensor) and data._device:
+        raise ValueError(f"{name} is written to by the program, so it must be on the CPU")
     address = getattr(data, "__array_interface__", {}).get("data", (None,))[0]
     if data is not tensor and address != tensor.data_ptr() and 0 not in tensor.shape:
         raise ValueError(

@@ -17,7 +17,7 @@ from proa.ir import RUNTIME_OPS, OpDesc, Program, Shape, Value, is_concrete, sym
 from proa.rules.dtypes import DType
 from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
-from proa.runtime._devices import DeviceBackend, DeviceTensorHandle, Stored
+from proa.runtime._devices import DeviceBackend, DeviceTensorHandle, Stored, on_host
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
 from proa.runtime._plan import ANYWHERE, Plan
 from proa.runtime._planner import Planner, prepared
@@ -175,7 +175,7 @@ class Network:
             inputs.append(as_tensor(f"input {name!r}", feed[name], value.dtype))
             if value in self.program.write_backs:
                 check_shares_memory(f"input {name!r}", feed[name], inputs[-1])
-        return dict(zip(self.output_names, self.execute(inputs), strict=True))
+        return dict(zip(self.output_names, self.execute(list(map(on_host, inputs))), strict=True))
 
     def execute(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs, as fresh tensors without history, given the inputs in the program's order.

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from proa._C import Tensor
 from proa.autograd._recorder import paused
-from proa.functions._devices import Device, check_device
 from proa.serialization._container import is_container
 from proa.serialization._decode import decode
 from proa.serialization._encode import encode
 from proa.serialization._files import File, writing
-from proa.serialization._memory import Placer
 from proa.serialization._opening import check_runs_now, opened, unrecognised
+from proa.serialization._placing import MapLocation, Placer
 from proa.serialization._torch_reader import ZIP_MAGIC, read_torch
 from proa.serialization._torch_writer import TorchArchive
-
-MapLocation = Device | Mapping[str, Device] | Callable[[Tensor, str], Tensor | None]
 
 
 def save(
@@ -63,14 +58,15 @@ def load(
 ) -> Any:
     """Reads what `save` or `torch.save` wrote, or the tensors of a safetensors file.
 
-    None of the file's code runs, unless `weights_only` is False. Tensors come to the CPU.
+    None of the file's code runs, unless `weights_only` is False. Without `map_location`, tensors go
+    back to the device that `save` found them on; those in other formats come to the CPU.
     """
     _check_pickle_module("load", pickle_module)
     if mmap:
         raise NotImplementedError("load: mmap=True is not supported")
     if unknown := pickle_load_args.keys() - {"encoding", "errors", "fix_imports"}:
         raise TypeError(f"load: there is no argument {min(unknown)!r}")
-    place = placer(map_location)
+    place = Placer(map_location)
     with opened(f) as (stream, size, start):
         if is_container(start):
             return decode(stream, size, place)
@@ -82,18 +78,3 @@ def load(
 def _check_pickle_module(caller: str, module: Any) -> None:
     if module not in (None, pickle):
         raise NotImplementedError(f"{caller}: pickle_module can only be Python's own pickle")
-
-
-def placer(map_location: MapLocation) -> Placer:
-    if not callable(map_location):
-        targets = map_location.values() if isinstance(map_location, Mapping) else [map_location]
-        for target in targets:
-            check_device(target)
-        return lambda block, location: None
-
-    def place(block: Tensor, location: str) -> None:
-        placed = map_location(block, location)
-        if placed is not None and placed is not block:
-            raise ValueError("load: map_location must return the storage it is given, or None")
-
-    return place

@@ -11,7 +11,7 @@ import numpy as np
 
 from proa import _C
 from proa._C import Tensor
-from proa.functions import Generator, get_default_device
+from proa.functions import Generator
 from proa.rules import dtypes
 from proa.serialization import _schema
 from proa.serialization._container import Reader
@@ -22,7 +22,8 @@ from proa.serialization._limits import (
     checked_range,
     checked_shape,
 )
-from proa.serialization._memory import Placer, bytes_of, view_of
+from proa.serialization._memory import bytes_of, view_of
+from proa.serialization._placing import Placer, device_or_cpu
 
 
 def decode(stream: IO[bytes], size: int, place: Placer) -> Any:
@@ -32,15 +33,21 @@ def decode(stream: IO[bytes], size: int, place: Placer) -> Any:
     if not is_plain:
         check_format(reader.metadata, _schema.CHECKPOINT)
     entries = reader.tensors()
-    for block in entries.values():
-        place(block, "cpu")
-    return entries if is_plain else contents_of(reader.metadata, entries)
+    if is_plain:
+        value = {name: place(block, "cpu") for name, block in entries.items()}
+    else:
+        value = contents_of(reader.metadata, entries, place)
+    place.finish()
+    return value
 
 
-def contents_of(metadata: dict[str, Any], entries: dict[str, Tensor]) -> Any:
+def contents_of(
+    metadata: dict[str, Any], entries: dict[str, Tensor], place: Placer | None = None
+) -> Any:
+    """Without `place`, tensors stay on the CPU."""
     with parsing("its table of contents"):
         contents = json.loads(metadata[_schema.CONTENTS_KEY])
-        decoder = _Decoder(entries)
+        decoder = _Decoder(entries, place)
         for node in contents["nodes"]:
             decoder.add(node)
         return decoder.value(contents["root"])
@@ -63,8 +70,9 @@ def check_format(metadata: dict[str, Any], wanted: str) -> None:
 
 
 class _Decoder:
-    def __init__(self, entries: dict[str, Tensor]) -> None:
-        self._entries = entries
+    def __init__(self, entries: dict[str, Tensor], place: Placer | None) -> None:
+        self._entries, self._place = entries, place
+        self._placed: dict[str, Tensor] = {}
         self._values: list[Any] = []
 
     def value(self, reference: object) -> Any:
@@ -84,7 +92,7 @@ class _Decoder:
     def _built(self, node: dict[str, Any]) -> Any:
         match name := node["type"]:
             case _ if name in _schema.TENSORS:
-                block = self._entries[node["entry"]]
+                block = self._block(node["entry"], str(node.get("device", "cpu")))
                 values = view_of(block, **node["view"]) if "view" in node else block
                 tensor = _C.as_subclass(_schema.TENSORS[name], values)
                 tensor.requires_grad = node.get("requires_grad", False)
@@ -117,12 +125,18 @@ class _Decoder:
             case "dtype":
                 return dtypes.by_name(node["value"])
             case "device":
-                return get_default_device()
+                return device_or_cpu(node["value"])
             case "path":
                 return pathlib.Path(node["value"])
             case "generator":
                 return Generator().set_state(self.value(node["state"]))
         raise ValueError(f"there is no node type {name!r}")
+
+    def _block(self, entry: str, location: str) -> Tensor:
+        if entry not in self._placed:
+            block = self._entries[entry]
+            self._placed[entry] = self._place(block, location, True) if self._place else block
+        return self._placed[entry]
 
     def _all(self, references: list[object]) -> list[Any]:
         return [self.value(reference) for reference in references]

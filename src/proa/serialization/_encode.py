@@ -122,6 +122,8 @@ class _Encoder:
             self._tensors.append((values_of(value), node, path))
             if value.requires_grad:
                 node["requires_grad"] = True
+            if value._device:
+                node["device"] = str(value.device)
         elif name in _schema.SEQUENCES:
             node["items"] = self._items(value, path)
         elif name in _schema.SETS:

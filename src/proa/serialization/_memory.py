@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import IO, Any
@@ -15,13 +15,12 @@ from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import DTypeError
+from proa._placement import HOST, moved
 from proa.rules.dtypes import DType, bool_
 from proa.serialization._errors import damaged, truncated
 from proa.serialization._limits import MAX_DIMS, checked_counts, checked_shape
 
 Bytes = NDArray[np.uint8]
-# Is shown each block that has been read, with the device that it was saved from.
-Placer = Callable[[Tensor, str], None]
 
 _CHUNK_BYTES = 1 << 22
 
@@ -71,7 +70,7 @@ def lay_out(tensors: Sequence[Tensor]) -> list[View]:
         if len(members) == 1 and _extent(first.shape, first._strides) > first.numel():
             members = [first := first.contiguous()]  # nothing else needs the gaps
         size = max(map(_end, members)) - first.data_ptr()
-        block = Block(first.dtype, _bytes_from(members, size))
+        block = Block(first.dtype, (_fetched if first._device else _bytes_from)(members, size))
         for index, member in zip(group, members, strict=True):
             offset = (member.data_ptr() - first.data_ptr()) // first.dtype.itemsize
             views[index] = View(block, offset, tuple(member.shape), member._strides)
@@ -99,8 +98,8 @@ def read_into(stream: IO[bytes], data: Bytes) -> None:
 
 
 def bytes_of(block: Tensor) -> Bytes:
-    """The memory of a contiguous tensor."""
-    return _bytes_from([block], block.numel() * block.dtype.itemsize)
+    """The memory of a contiguous tensor, or a copy of a device's."""
+    return _bytes_from([moved(block, HOST)], block.numel() * block.dtype.itemsize)
 
 
 def view_of(block: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
@@ -109,7 +108,7 @@ def view_of(block: Tensor, offset: Any, shape: Any, strides: Any) -> Tensor:
     shape, strides = checked_shape(shape), checked_counts(strides)
     extent = _extent(shape, strides)
     if extent == 0:
-        return _C.empty(shape, block.dtype)
+        return moved(_C.empty(shape, block.dtype), block._device)
     if offset + extent > block.numel():
         raise damaged(f"a tensor reaches element {offset + extent} of a block of {block.numel()}")
     return _C.as_subclass(Tensor, ops.lattice(block.view(-1), shape, strides, (offset,)))
@@ -135,6 +134,21 @@ def _bytes_from(owners: Sequence[Tensor], size: int) -> Bytes:
     address = owners[0].data_ptr()
     interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, False)}
     return np.asarray(SimpleNamespace(owners=owners, __array_interface__=interface))
+
+
+def _fetched(owners: Sequence[Tensor], size: int) -> Bytes:
+    """As `_bytes_from`, of a device's tensors."""
+    first, element = owners[0], np.dtype(f"u{owners[0].dtype.itemsize}")
+    if len(owners) == 1 and first.is_contiguous():
+        return bytes_of(first)
+    data = np.zeros(size, np.uint8)
+    for owner in owners:
+        strides = [stride * element.itemsize for stride in owner._strides]
+        place: Any = np.ndarray(
+            owner.shape, element, data, owner.data_ptr() - first.data_ptr(), strides
+        )
+        place[...] = bytes_of(owner.cpu()).view(element).reshape(owner.shape)
+    return data
 
 
 def _extent(shape: Sequence[int], strides: Sequence[int]) -> int:

@@ -7,12 +7,12 @@ from typing import Any
 from proa import _C
 from proa._C import Tensor
 from proa._size import Size
-from proa.functions import get_default_device
 from proa.nn import Parameter
 from proa.rules import dtypes
 from proa.serialization._errors import CheckpointError
 from proa.serialization._limits import checked_counts, checked_tuple
 from proa.serialization._memory import view_of
+from proa.serialization._placing import device_or_cpu
 
 STORAGE_NAMES = {
     dtypes.bool_: "BoolStorage",
@@ -92,7 +92,7 @@ FUNCTIONS: dict[str, Any] = {
     "torch._utils._rebuild_parameter_with_state": _parameter,
     "torch._tensor._rebuild_from_type_v2": _from_type,
     "torch.Size": lambda sizes: Size(checked_counts(sizes)),
-    "torch.device": lambda kind, index=None: get_default_device(),
+    "torch.device": lambda kind, index=None: device_or_cpu(kind),
 }
 VALUES: dict[str, Any] = {
     "torch.Tensor": Tensor,

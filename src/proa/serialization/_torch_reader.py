@@ -20,7 +20,8 @@ from proa.serialization._errors import (
     parsing,
     truncated,
 )
-from proa.serialization._memory import Placer, read_block
+from proa.serialization._memory import read_block
+from proa.serialization._placing import Placer
 from proa.serialization._safe_pickle import interpret
 
 ZIP_MAGIC = b"PK\x03\x04"
@@ -31,26 +32,26 @@ _KNOWN = _torch_names.FUNCTIONS | _torch_names.VALUES
 def read_torch(
     stream: IO[bytes], size: int, place: Placer, weights_only: bool, options: dict[str, Any]
 ) -> Any:
-    archive = _Archive(stream, size)
+    archive = _Archive(stream, size, place)
     data = archive.read("data.pkl")
     if weights_only:
         with parsing("its pickle"):
             value = interpret(data, archive.load_storage)
     else:
         value = _TrustingUnpickler(data, archive, options).load()
-    for block, location in archive.blocks.values():
-        place(block, location)
+    place.finish()
     return value
 
 
 class _Archive:
-    def __init__(self, stream: IO[bytes], size: int) -> None:
+    def __init__(self, stream: IO[bytes], size: int, place: Placer) -> None:
         try:
             self._zip = zipfile.ZipFile(stream)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
             raise truncated(f"the directory that ends a zip file is unreadable ({error})") from None
         self._unclaimed = size
-        self.blocks: dict[str, tuple[Tensor, str]] = {}
+        self._place = place
+        self._blocks: dict[str, Tensor] = {}
         # Every record lies in one folder, which is named after the file as it was first saved.
         self._records = {info.filename.partition("/")[2]: info for info in self._zip.infolist()}
         if "data.pkl" not in self._records:
@@ -67,9 +68,10 @@ class _Archive:
     def load_storage(self, identity: object) -> Tensor:
         match identity:
             case ("storage", DType() as dtype, str(key), str(location), int(count)):
-                if key not in self.blocks:
-                    self.blocks[key] = self._block(f"data/{key}", dtype, count), location
-                block, _ = self.blocks[key]
+                if key not in self._blocks:
+                    read = self._block(f"data/{key}", dtype, count)
+                    self._blocks[key] = self._place(read, location)
+                block = self._blocks[key]
                 if block.dtype is dtype or count == 0:
                     return block if count else block.to(dtype)
         raise damaged("a tensor's storage is described wrongly")

@@ -14,6 +14,7 @@ from proa.rules.dtypes import DType
 
 if TYPE_CHECKING:
     from proa._C import Tensor
+from proa._placement import HOST, on_device
 
 Scalar = bool | int | float
 
@@ -117,7 +118,7 @@ def _evaluate(op: OpDesc, operands: Sequence[Any]) -> Sequence[Tensor] | None:
 def _run(op_type: str, arguments: Sequence[Any]) -> Sequence[Tensor] | None:
     """None where the op fails: it then stays in the program, and fails when that is run."""
     try:
-        with paused(), no_grad():
+        with paused(), no_grad(), on_device(HOST):
             results = getattr(_C_ops, op_type)(*arguments)
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError):
         return None

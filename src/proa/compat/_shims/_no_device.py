@@ -33,7 +33,3 @@ def synchronize(device: object = None) -> None:
 
 def empty_cache() -> None:
     """There is no memory to release."""
-
-
-def memory_allocated(device: object = None) -> int:
-    return 0

@@ -1,9 +1,10 @@
-"""There is no accelerator of any kind."""
+"""There is an accelerator only under `proa exec --device`."""
 
-from proa.compat._shims._no_device import device_count, is_available, synchronize
+from proa.compat._shims._stand_in import (
+    current_accelerator,
+    device_count,
+    is_available,
+    synchronize,
+)
 
 __all__ = ["current_accelerator", "device_count", "is_available", "synchronize"]
-
-
-def current_accelerator(check_available: bool = False) -> None:
-    return None

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from contextlib import ContextDecorator
 from typing import Any, Self, TypeVar
 
+from proa._placement import devices
+
 __all__ = ["GradScaler", "autocast"]
 
 T = TypeVar("T")
@@ -17,7 +19,8 @@ def check_off(name: str, device: object, enabled: bool) -> None:
     if enabled and str(device).startswith("cpu"):
         raise NotImplementedError(f"{name}: Proa has no mixed precision; pass enabled=False")
     if enabled:
-        warnings.warn(f"{name} is off, since there is no device {device!r}", stacklevel=3)
+        cause = "Proa has no mixed precision" if devices else f"there is no device {device!r}"
+        warnings.warn(f"{name} is off, since {cause}", stacklevel=3)
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:

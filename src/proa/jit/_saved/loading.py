@@ -14,12 +14,12 @@ from proa.jit._saved.module import SavedModule, member
 from proa.runtime import Backend, Network
 from proa.runtime._network import resolve_backends
 from proa.serialization import ForeignFileError, _schema
-from proa.serialization._api import MapLocation, placer
 from proa.serialization._container import Reader, is_container
 from proa.serialization._decode import check_format, contents_of
 from proa.serialization._errors import parsing
 from proa.serialization._files import File
 from proa.serialization._opening import opened, unrecognised
+from proa.serialization._placing import MapLocation, Placer
 from proa.serialization._torch_reader import ZIP_MAGIC
 from proa.transforms import expand_gradients
 
@@ -30,8 +30,9 @@ def load(
     """The module in a file that `jit.save` wrote. It can be called, trained and saved again.
 
     None of the file runs as code, and its program is checked in full before it is given back.
+    It is on the CPU, unless `map_location` says otherwise.
     """
-    place, chosen = placer(map_location), resolve_backends(backends)
+    place, chosen = Placer(map_location), resolve_backends(backends)
     with opened(f) as (stream, size, start):
         if not is_container(start):
             is_zip = start.startswith(ZIP_MAGIC)
@@ -42,8 +43,8 @@ def load(
             raise ForeignFileError("the file is not a program: it has only tensors; use proa.load")
         check_format(reader.metadata, _schema.PROGRAM)
         entries = reader.tensors()
-        for block in entries.values():
-            place(block, "cpu")
+        devices = [place(block, "cpu").device for block in entries.values()]
+        place.finish()
         with parsing("its program"):
             tensors = contents_of(reader.metadata, entries)
             if not all(isinstance(tensor, Tensor) for tensor in tensors.values()):
@@ -51,7 +52,8 @@ def load(
             constants = {name: x for name, x in tensors.items() if name.startswith(CONSTANT)}
             archive = Archive(reader.metadata[PROGRAM_KEY], constants, chosen)
             archive.check_fit({name: tensors[name] for name in archive.members})
-            return SavedModule(archive, tensors)
+            module = SavedModule(archive, tensors)
+    return module.to(devices[0]) if devices else module
 
 
 def load_network(f: File, backends: Sequence[Backend]) -> Network:

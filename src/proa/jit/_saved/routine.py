@@ -14,6 +14,7 @@ from proa._capture.overlap import span_of
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.source import CaptureError
 from proa._errors import DTypeError
+from proa._placement import devices
 from proa.autograd import set_grad_enabled
 from proa.autograd._recorder import paused
 from proa.functions import default_generator
@@ -109,6 +110,7 @@ class Routine:
         given = [*self._tensors_of(args, kwargs), *state]
         recorder = _C.recorder_for(given)
         self._check(given)
+        _check_devices([x for x in given if x is not random])
         # A backward pass needs the inputs as they were.
         inputs = [_C_ops.clone(x) if i in self._written else x for i, x in enumerate(given)]
         if isinstance(recorder, ProgramRecorder):
@@ -172,6 +174,15 @@ class Routine:
                     f"the program takes a gradient by {names[0]!r}, which would have to pass"
                     f" through the ops that made {names[1]!r} before the call; detach the latter"
                 )
+
+
+def _check_devices(tensors: list[Tensor]) -> None:
+    found = [x.device for x in tensors if x.ndim or x._device] if devices else []
+    if len(places := list(dict.fromkeys(found))) > 1:
+        raise RuntimeError(
+            "expected all of the saved program's tensors to be on the same device, but found"
+            f" {places[0]} and {places[1]}; move one with .to()"
+        )
 
 
 def _positions(nest: Any, only_numbers: bool = False) -> list[int]:

@@ -43,7 +43,10 @@ class PowerIteration:
     def guesses(self, weight: Tensor) -> list[Tensor]:
         """A left and a right singular vector to start from."""
         sizes = self._matrix(weight).shape
-        return [normalize(randn(size, dtype=weight.dtype), 2, 0, self.eps) for size in sizes]
+        return [
+            normalize(randn(size, dtype=weight.dtype, device=weight.device), 2, 0, self.eps)
+            for size in sizes
+        ]
 
     def improve(self, weight: Tensor, u: Tensor, v: Tensor, steps: int, u_first: bool) -> None:
         with no_grad():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from proa import _C_ops as ops
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._placement import HOST, moved, on_device
 from proa.functions import as_tensor, index_add, index_select, stack, tensor
 from proa.functions._calls import library_function
 from proa.nn.functional._padding import pad
@@ -41,7 +42,10 @@ class PackedSequence(_Fields):
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        return self._replace(data=self.data.to(*args, **kwargs))
+        """`batch_sizes` stays on the CPU."""
+        data = self.data.to(*args, **kwargs)
+        there, back = (x if x is None else x.to(data.device) for x in self[2:])
+        return self._replace(data=data, sorted_indices=there, unsorted_indices=back)
 
     def cpu(self) -> Self:
         return self.to("cpu")
@@ -53,6 +57,7 @@ class PackedSequence(_Fields):
         return self.to(float64)
 
 
+@library_function
 def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     """The order that undoes `permutation`."""
     if permutation is None:
@@ -108,7 +113,9 @@ def pack_padded_sequence(
     order = sorted(range(len(counts)), key=lambda row: -counts[row])
     if enforce_sorted and order != sorted(order):
         raise ShapeError(f"lengths {counts} must not increase, unless enforce_sorted=False")
-    batch_sizes = (tensor(counts) > ops.iota(max(counts)).unsqueeze(1)).sum(1)
+    batch_sizes = tensor(
+        [sum(count > step for count in counts) for step in range(max(counts))], device="cpu"
+    )
     packed = PackedSequence(input, batch_sizes, None if enforce_sorted else tensor(order))
     return Layout(packed).packed(padded)
 
@@ -144,14 +151,18 @@ def _listed(lengths: Tensor | Sequence[int]) -> list[int]:
 
 
 class Layout:
-    """Where the rows of a packed sequence lie in (steps, batch), with the batch unsorted."""
+    """Where the rows of a packed sequence lie in (steps, batch), with the batch unsorted.
+
+    That is worked out on the CPU.
+    """
 
     def __init__(self, sequence: PackedSequence) -> None:
         sizes = sequence.batch_sizes
         self.sequence = sequence
         self.steps, self.batch, self.rows = len(sizes), int(sizes[0]), int(sizes.sum())
         ranks = sequence.unsorted_indices
-        ranks = ops.iota(self.batch) if ranks is None else ranks
+        with on_device(HOST):
+            ranks = ops.iota(self.batch) if ranks is None else moved(ranks, HOST)
         running = ranks < sizes.unsqueeze(1)
         self.lengths = running.sum(0)
         # Padding reads an extra row, after the last.
@@ -162,9 +173,13 @@ class Layout:
         steps = steps or self.steps
         sources = pad(self.sources, (0, (steps - self.steps) * self.batch), value=self.rows)
         extended = pad(data, (0, 0) * (data.ndim - 1) + (0, 1), value=value)
-        return index_select(extended, 0, sources).unflatten(0, (steps, self.batch))
+        return index_select(extended, 0, moved(sources, data._device)).unflatten(
+            0, (steps, self.batch)
+        )
 
     def packed(self, padded: Tensor) -> PackedSequence:
-        blank = ops.full((self.rows + 1,), 0, int64)
-        places = index_add(blank, 0, self.sources, ops.iota(self.steps * self.batch))[:-1]
+        with on_device(HOST):
+            blank = ops.full((self.rows + 1,), 0, int64)
+            places = index_add(blank, 0, self.sources, ops.iota(self.steps * self.batch))[:-1]
+        places = moved(places, padded._device)
         return self.sequence._replace(data=index_select(padded.flatten(0, 1), 0, places))

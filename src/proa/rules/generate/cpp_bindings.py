@@ -182,7 +182,17 @@ def _entry(rule: Rule, name: str) -> str:
             given = f"given_[{index}] ? {given} : {cpp.expression(argument.default)}"
         return f"  {cpp.TYPES[argument.type]} {argument.name} = {given};"
 
-    parameters = ", ".join(f'{{"{a.name}", {json.dumps(not a.default)}}}' for a in rule.arguments)
+    def role(index: int, argument: Argument) -> str:
+        if not argument.type.is_input:
+            return "Setting"
+        if index == 0 and name != rule.name:
+            return "Target"
+        return "Visitor" if rule.kind == "random" else "Operand"
+
+    parameters = ", ".join(
+        f'{{"{a.name}", {json.dumps(not a.default)}, Role::{role(index, a)}}}'
+        for index, a in enumerate(rule.arguments)
+    )
     passed = ", ".join(f"std::move({a.name})" for a in rule.arguments)
     lines = [
         f"PyObject* invoke_{name}(PyObject* const* given_) {{",

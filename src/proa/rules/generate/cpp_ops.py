@@ -151,7 +151,7 @@ def _api(rule: Rule) -> str:
     if rule.has_kernel:
         read = "as_comparand({}, common_)" if rule.kind == "predicate" else "{}"
         run = _run_loops(rule, "result_", read) if rule.is_elementwise else _run_kernel(rule)
-        lines = [f"auto result_ = empty({infer});", "{", *(f"  {x}" for x in run), "}"]
+        lines = [f"auto result_ = new_results({infer});", "{", *(f"  {x}" for x in run), "}"]
         lines.append("return result_;")
     elif rule.strides:
         source = rule.arguments[0].name

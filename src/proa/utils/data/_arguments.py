@@ -19,4 +19,4 @@ def check_flag(owner: str, name: str, value: object) -> None:
 
 
 def draw_seed(generator: Generator | None) -> int:
-    return int(randint(2**62, (), generator=generator))
+    return int(randint(2**62, (), generator=generator, device="cpu"))

@@ -128,7 +128,7 @@ def random_split(
     """Deals the samples out at random. `lengths` are counts, or fractions that add up to 1."""
     total = len(dataset)
     counts = _counts(lengths, total)
-    order = randperm(total, generator=generator).tolist()
+    order = randperm(total, generator=generator, device="cpu").tolist()
     ends = itertools.accumulate(counts)
     return [Subset(dataset, order[end - n : end]) for n, end in zip(counts, ends, strict=True)]
 

@@ -71,5 +71,5 @@ def _gathered(dataset: Any, indices: Any) -> list[Any] | None:
         dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
     if type(dataset) is not TensorDataset or set(map(type, indices)) != {int} or min(indices) < 0:
         return None
-    rows = tensor(list(indices))
-    return [column.index_select(0, rows) for column in dataset.tensors]
+    rows = tensor(list(indices), device="cpu")
+    return [column.index_select(0, rows.to(column.device)) for column in dataset.tensors]

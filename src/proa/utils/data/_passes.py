@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sized
 from typing import Any
 
+from proa import _C
+from proa._placement import moved
 from proa.utils.data._fetch import Fetcher, Signal, Source
 from proa.utils.data._pool import Pool, Worker
 from proa.utils.data._worker import Outcome
@@ -70,7 +72,7 @@ class WorkerPass(Pass):
                 continue
             self._order_from(worker)
             if outcome is Outcome.BATCH:
-                return value
+                return _on_default_device(value)
             try:
                 raise _with_trace(worker, *value)
             finally:
@@ -91,6 +93,14 @@ class WorkerPass(Pass):
                 "DataLoader: a later pass has taken the persistent workers; "
                 "two passes at once need persistent_workers=False"
             )
+
+
+def _on_default_device(batch: Any) -> Any:
+    if not (device := _C.default_device()):
+        return batch
+    import optree
+
+    return optree.tree_map(lambda x: moved(x, device) if isinstance(x, _C.Tensor) else x, batch)
 
 
 def _with_trace(worker: Worker, error: Exception, trace: str) -> Exception:

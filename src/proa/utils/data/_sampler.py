@@ -68,9 +68,9 @@ class RandomSampler(Sampler[int]):
         size, stream = self._population(), _own_stream(self.generator)
         for count in _chunks(self.num_samples, _CHUNK if self.replacement else size):
             if self.replacement:
-                yield from randint(size, (count,), generator=stream).tolist()
+                yield from randint(size, (count,), generator=stream, device="cpu").tolist()
             else:
-                yield from _integers(randperm(size, generator=stream)[:count])
+                yield from _integers(randperm(size, generator=stream, device="cpu")[:count])
 
     def __len__(self) -> int:
         return self.num_samples
@@ -89,7 +89,9 @@ class SubsetRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in _integers(randperm(len(self.indices), generator=self.generator)):
+        for position in _integers(
+            randperm(len(self.indices), generator=self.generator, device="cpu")
+        ):
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -107,7 +109,7 @@ class WeightedRandomSampler(Sampler[int]):
         generator: Generator | None = None,
     ) -> None:
         check_flag("WeightedRandomSampler", "replacement", replacement)
-        self.weights = as_tensor(weights, dtype=float64)
+        self.weights = as_tensor(weights, dtype=float64, device="cpu")
         self.num_samples = checked_count("WeightedRandomSampler", "num_samples", num_samples)
         self.replacement = replacement
         self.generator = generator
@@ -118,11 +120,13 @@ class WeightedRandomSampler(Sampler[int]):
         if self.replacement:
             bounds = np.cumsum(weights / weights.max())
             for count in _chunks(self.num_samples, _CHUNK):
-                points = rand(count, dtype=float64, generator=stream).numpy() * bounds[-1]
+                points = (
+                    rand(count, dtype=float64, generator=stream, device="cpu").numpy() * bounds[-1]
+                )
                 yield from indices[np.searchsorted(bounds[:-1], points, side="right")].tolist()
         else:
             # Each index waits for a time that is exponential at its weight's rate. The first win.
-            draws = rand(len(weights), dtype=float64, generator=stream).numpy()
+            draws = rand(len(weights), dtype=float64, generator=stream, device="cpu").numpy()
             log_times = np.log(-np.log1p(-draws)) - np.log(weights)
             yield from indices[np.argsort(log_times)[: self.num_samples]].tolist()
 

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from proa import _C
-from proa.functions import manual_seed
+from proa.functions import manual_seed, set_default_device
 from proa.rules.dtypes import DType
 from proa.utils.data import _channel
 from proa.utils.data._fetch import Fetcher, Source
@@ -95,6 +95,8 @@ def _start(job: Job) -> None:
     global _info
     _info = WorkerInfo(job.id, job.num_workers, job.seed, job.source.dataset)
     _C.set_num_threads(1)
+    set_default_device(None)  # the main process moves each batch to its own default
+    _C.exchange_thread_default_device(None)
     _C.set_default_dtype(job.default_dtype)
     manual_seed(job.seed)
     random.seed(job.seed)

@@ -47,7 +47,9 @@ class DistributedSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size = len(self.dataset)
         stream = Generator().manual_seed(self.seed + self.epoch)
-        order = randperm(size, generator=stream).numpy() if self.shuffle else range(size)
+        order = (
+            randperm(size, generator=stream, device="cpu").numpy() if self.shuffle else range(size)
+        )
         positions = range(self.rank, self.total_size, self.num_replicas)
         return (int(order[position % size]) for position in positions)
 

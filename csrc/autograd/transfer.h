@@ -1,0 +1,11 @@
+// Copies between devices, under autograd.
+#pragma once
+
+#include "tensor/tensor.h"
+
+namespace proa {
+
+// The tensor itself if it is there already, or else a contiguous copy whose gradient comes back.
+Tensor moved(const Tensor& tensor, Device device);
+
+}  // namespace proa

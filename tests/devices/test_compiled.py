@@ -1,0 +1,203 @@
+"""Compiled, scripted, traced and saved functions run on the device of their tensors."""
+
+import io
+import random
+
+import pytest
+
+import proa
+from proa import jit, nn
+from proa.autograd import grad
+from tests.devices.conftest import on_devices
+from tests.devices.test_training import assert_follows_the_cpu
+
+pytestmark = pytest.mark.filterwarnings("error:.*runs on the CPU", "ignore:.*runs lazily")
+
+
+def whole(function):
+    return proa.compile(function, fullgraph=True, backends=("cpu",))
+
+
+def reloaded(module, x):
+    jit.save(module, stream := io.BytesIO(), input_spec=[jit.InputSpec([None, 2], x.dtype)])
+    return jit.load(io.BytesIO(stream.getvalue()), x.device, backends=("cpu",))
+
+
+FRONT_ENDS = {
+    "compile": lambda module, x: whole(module),
+    "script": lambda module, x: jit.script(module),
+    "trace": jit.trace,
+    "load": reloaded,
+}
+
+
+@on_devices()
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+def test_forward_and_backward(front_end, device):
+    def run(place):
+        net = nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3), nn.Dropout(), nn.Tanh()).to(place)
+        x = proa.randn(5, 2).to(place).requires_grad_()
+        net = FRONT_ENDS[front_end](net, x)
+        outputs = [net(x), net(x[1:])]
+        (slope,) = grad(outputs[0].sum(), x, create_graph=True)
+        (slope.square().sum() + outputs[1].sum()).backward()
+        return outputs, slope, [p.grad for p in net.parameters()], list(net.buffers())
+
+    assert_follows_the_cpu(run, device, 1e-3)
+
+
+@on_devices()
+def test_an_onnx_model(device, tmp_path):
+    def run(place):
+        net = nn.Sequential(nn.Conv1d(2, 3, 2), nn.BatchNorm1d(3), nn.GELU(), nn.Flatten()).to(
+            place
+        )
+        x = proa.randn(4, 2, 5).to(place)
+        proa.onnx.export(net.eval(), (x,), tmp_path / "net.onnx")
+        loaded = proa.onnx.load(tmp_path / "net.onnx").to(place)
+        (y := loaded(x)).sum().backward()
+        network = proa.runtime.load(tmp_path / "net.onnx", [place])
+        (deployed,) = network.run({network.input_names[0]: x}).values()
+        return (
+            y,
+            deployed.to(place),
+            whole(loaded)(x),
+            loaded(x.numpy()),
+            next(loaded.parameters()).grad,
+        )
+
+    assert_follows_the_cpu(run, device, 1e-4)
+
+
+def test_nothing_crosses_the_border(backend):
+    net, x = whole(nn.Linear(2, 2).to("pretend")), proa.ones(3, 2, device="pretend")
+    for _ in range(2):
+        backend.log.clear()
+        net(x).sum().backward()
+        proa.lazy.sync()
+    assert backend.log == []
+
+
+def test_a_program_for_each_device():
+    function = whole(lambda x: x + proa.arange(2, device=x.device) + proa.tensor([5]).to(x))
+    for device in ("cpu", "pretend", "second", "cpu", "pretend"):
+        result = function(proa.ones(2, device=device))
+        assert (str(result.device), result.tolist()) == (device, [6, 7])
+    assert len(function.programs) == 3 and "device" in function.recompiles[0]
+    made = whole(lambda: proa.ones(2) * 2)
+    with proa.device("pretend"):
+        assert str(made().device) == "pretend"
+    assert made().is_cpu
+
+
+def test_transfers_inside():
+    weight = proa.tensor([2.0, 3.0], device="pretend", requires_grad=True)
+    x = proa.ones(2, requires_grad=True)
+    there, back = whole(lambda x: ((y := x.to("pretend") * weight), y.cpu() + x))(x)
+    back.sum().backward()
+    assert not there.is_cpu and back.is_cpu and back.tolist() == [3, 4]
+    assert x.grad.is_cpu and x.grad.tolist() == [3, 4] and weight.grad.tolist() == [1, 1]
+    whole(lambda x: (x.to("pretend") * weight).sum().backward())(x)
+    assert x.grad.is_cpu and x.grad.tolist() == [5, 7]
+    host = proa.zeros(2)
+    whole(lambda: host.copy_(weight.detach() * 2))()
+    assert host.tolist() == [4, 6]
+
+
+def test_mixing_is_refused_as_in_eager_mode():
+    x = proa.ones(2, device="pretend")
+    for make in (proa.compile, whole):
+        with pytest.raises(RuntimeError, match=r"add: .*same device.* pretend and cpu"):
+            make(lambda x, y: x + y)(x, proa.ones(2))
+    with pytest.raises(RuntimeError, match="same device"):
+        reloaded(nn.Linear(2, 2), proa.ones(1, 2))(x[None])
+    with pytest.warns(jit.CaptureWarning, match="both pretend and second"):
+        assert proa.compile(lambda x: x.to("second") + 1)(x).tolist() == [2, 2]
+
+
+@on_devices()
+def test_branches_loops_and_sizes_from_data(device):
+    @whole
+    def function(x):
+        count = 0
+        while x.sum() < 20:
+            x = x * 2 if x[0] > 1 else x + 1
+            count += 1
+        return x[x > 9] * count
+
+    def run(place):
+        x = proa.tensor([0.5, 2.0, 4.0], device=place, requires_grad=True)
+        return (y := function(x)), grad(y.sum(), x)
+
+    assert_follows_the_cpu(run, device)
+
+
+@on_devices()
+def test_writes_leave_old_values_to_waiting_work(device):
+    double = whole(lambda x: x.mul_(2).sum())
+    x = proa.arange(4.0).to(device)
+    weight = proa.ones(4, device=device, requires_grad=True)
+    saved = (x.data * weight).sin()
+    double(x), double(x[::2]), double(x.view(2, 2))
+    assert x.tolist() == [0, 4, 16, 12] and x._version >= 3
+    assert saved.tolist() == pytest.approx(proa.arange(4.0).sin().tolist())
+    whole(lambda a, b: a.add_(b + 1))(x, x.view(4))
+    assert x.tolist() == [1, 9, 33, 25]
+
+
+@on_devices()
+def test_a_fault_leaves_no_effect(device):
+    total = proa.zeros(1, device=device)
+    function = whole(lambda x, i: total.add_(x[i]))
+    with pytest.raises(IndexError, match="index 5"):
+        function(proa.ones(2, device=device), proa.tensor([5], device=device))
+    assert total.item() == 0
+
+
+@on_devices()
+class TestHardCases:
+    def test_orders_inside_and_outside(self, device):
+        x = proa.ones((), device=device, requires_grad=True)
+        first = whole(lambda x: grad(x**5, x, create_graph=True)[0])(x)
+        (second,) = grad(first, x, create_graph=True)
+        assert [y.item() for y in (first, second, *grad(second, x))] == [5, 20, 60]
+
+    def test_rows_of_one_matrix(self, device):
+        matrix = proa.zeros(2, 2, device=device)
+        total = whole(lambda a, b: a.add_(1) + b.add_(2))(*matrix)
+        assert total.tolist() == [3, 3] and matrix.tolist() == [[1, 1], [2, 2]]
+
+    @pytest.mark.parametrize("wrap", [lambda f: f, whole])
+    def test_numbers_masks_and_kept_results(self, wrap, device):
+        x = proa.full((64,), 10.0, device=device, requires_grad=True)
+        step = wrap(lambda x, top: (x[0].clamp(max=top), nn.functional.dropout(x)))
+        results = [step(x, top) for top in (1.0, 2.0, 3.0) if proa.lazy.sync() is None]
+        assert [clamped.item() for clamped, _ in results] == [1, 2, 3]
+        assert len({tuple(y.tolist()) for _, y in results}) == 3
+        assert all(proa.equal(grad(y.sum(), x)[0] * 10, y) for _, y in results)
+
+    @pytest.mark.parametrize("wrap", [lambda f: f, whole])
+    def test_arithmetic(self, wrap, device):
+        x, big = proa.linspace(0, 9, 50), proa.tensor([2**53 + 1], device=device)
+        third, nan, more = wrap(lambda x, n: (x * (1 / 3), (x / x).isnan(), n + 2))(
+            x.to(device), big
+        )
+        assert third.tolist() == (x * (1 / 3)).tolist() and nan[0] and more.item() == 2**53 + 3
+
+    @pytest.mark.parametrize("wrap", [lambda f: f, proa.compile])
+    def test_gradients_by_intermediates(self, wrap, device):
+        def twice(z):
+            a, b = 2 * z, 2 * z
+            return grad(a * b, a)[0]
+
+        z = proa.tensor(3.0, device=device, requires_grad=True)
+        assert wrap(twice)(z).item() == 6
+        assert wrap(lambda u, z: grad(u * z, z)[0])(z * z, z).item() == 27
+
+    def test_what_changes_between_calls(self, device):
+        weight = proa.ones(2, device=device)
+        function, noisy = whole(lambda: weight * 2), proa.compile(lambda: weight * random.random())
+        waiting, first = weight + 1, function()
+        weight.data.add_(1)
+        assert [y.tolist() for y in (waiting, first, function())] == [[2, 2], [2, 2], [4, 4]]
+        assert noisy()[0].item() != noisy()[0].item()
