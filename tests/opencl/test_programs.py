@@ -7,7 +7,7 @@ import pytest
 
 import proa
 from proa import runtime
-from proa.backends.opencl import BuildError, ClBaseWorkload, _tuner
+from proa.backends.opencl import BuildError, ClBaseWorkload, _programs, _tuner
 from proa.backends.opencl._launches import Launch, Local, Status
 from proa.backends.opencl._sequence import LimitError
 from proa.backends.opencl._source import element, maths
@@ -102,6 +102,7 @@ def test_a_failed_build_gives_the_log():
 
 def test_binaries_are_kept_by_driver_and_a_damaged_one_is_rebuilt(cache):
     def builds(**traits):
+        _programs._is_new.cache_clear()  # as in a new process
         backend = new_backend(**traits)
         assert spin(backend, [FAST]) == 1
         return backend.device.programs.builds

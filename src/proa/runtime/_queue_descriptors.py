@@ -183,7 +183,7 @@ def as_value(handle: ITensorHandle) -> Value:
 def as_group(data: QueueDescriptorWithParameters[Any]) -> GroupQueueDescriptor:
     """One op as a group of its own."""
     parameters, handles = data.canonical_parameters(), data.operands()
-    inputs = tuple([handle and as_value(handle) for handle in handles])
+    inputs = tuple([None if handle is None else as_value(handle) for handle in handles])
     outputs = [Value(handle.shape, handle.dtype) for handle in data.outputs]
     op = OpDesc(parameters.op_type, inputs, tuple(outputs), parameters, data.source)
     given = [handle for handle in handles if handle is not None]

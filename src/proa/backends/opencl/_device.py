@@ -79,6 +79,9 @@ class ClDevice:
     def lacking(self) -> frozenset[DType]:
         return frozenset(filter(self.why_not, (dtypes.int64, dtypes.float64)))
 
+    def zero(self, buffer: cl.Buffer, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(self.queue, buffer, bytes(4 if nbytes % 4 == 0 else 1), 0, nbytes)
+
     def submitted(self, event: cl.Event) -> None:
         """Starts the work that ends with `event`, and waits if the device is far behind."""
         self.queue.flush()

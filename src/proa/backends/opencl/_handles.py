@@ -85,8 +85,7 @@ class ClTensorHandle(DeviceTensorHandle):
     def clear(self) -> Self:
         if self.memory.nbytes:
             with self.backend.device as device:
-                buffer, nbytes = self._buffer("clear"), self.memory.nbytes
-                cl.enqueue_fill_buffer(device.queue, buffer, np.uint8(0), 0, nbytes)
+                device.zero(self._buffer("clear"), self.memory.nbytes)
         return self
 
     def upload(self, data: object) -> None:

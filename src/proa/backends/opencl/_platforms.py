@@ -10,10 +10,14 @@ from proa.runtime._backend import UnavailableError
 
 try:
     import pyopencl as cl
+
+    # pyopencl's public `Program` adds a second cache, and turns a driver's chatter into warnings.
+    from pyopencl._cl import _Program as Program
 except ImportError as error:
     raise UnavailableError(f"opencl needs pyopencl ({error})", install_command("opencl")) from None
 
 __all__ = [
+    "Program",
     "all_devices",
     "check_not_forked",
     "cl",

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from collections import OrderedDict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from proa import _debug
 from proa._debug import Level
 from proa.backends.opencl._built_ins import inline_built_ins
-from proa.backends.opencl._platforms import cl, is_out_of_memory
+from proa.backends.opencl._platforms import Program, cl, is_out_of_memory
 from proa.compiler._cache import cached
 from proa.compiler.opencl import prelude
 
@@ -29,7 +31,7 @@ class BuildError(RuntimeError):
 
 
 class _Built(NamedTuple):
-    program: cl._Program
+    program: Program
     limits: dict[str, tuple[int, int]]
     spare: dict[str, cl.Kernel]  # made to ask for the limits; pyopencl is slow to make one
 
@@ -71,7 +73,7 @@ class Programs:
         self._built.move_to_end(source)
         return self._built[source]
 
-    def _load(self, source: str) -> cl._Program:
+    def _load(self, source: str) -> Program:
         device = self._device
         _debug.show(Level.CODE, "OpenCL C", lambda: source)
         text = prelude(float64=device.has_float64, int64=device.has_int64)
@@ -79,36 +81,36 @@ class Programs:
             text += inline_built_ins(source, device.lacking)
         text += f"#line 1\n{source}"
         key = f"{device.identity}\n{self._options()!r}\n{text}"
-        if device.is_simulator or (self._binaries_are_costly() and _is_new(key)):
+        digest = hashlib.sha256(key.encode()).hexdigest()
+        if device.is_simulator or (self._binaries_are_costly() and _is_new(digest)):
             return self._compile(text)
-        compiled: list[cl._Program] = []
+        compiled: list[Program] = []
 
         def make_binary() -> bytes:
             compiled.append(self._compile(text))
-            return bytes(compiled[0].get_info(cl.program_info.BINARIES)[0])
+            (binary,) = cast("list[bytes]", compiled[0].get_info(cl.program_info.BINARIES))
+            return binary
 
-        binary = cached(f"opencl binary {key}", make_binary)
+        binary = cached(f"opencl binary {digest}", make_binary)
         if compiled:
             return compiled[0]
         # A driver may have changed without changing its version.
         with suppress(cl.Error):
-            program = cl._Program(device.context, [device.raw], [binary])
+            program = Program(device.context, [device.raw], [binary])
             program._build(self._options(), [device.raw])
             return program
         return self._compile(text)
 
-    def _compile(self, text: str) -> cl._Program:
-        # pyopencl's own `Program` would add a second cache, and turn a driver's chatter into
-        # warnings.
+    def _compile(self, text: str) -> Program:
         device = self._device
-        program = cl._Program(device.context, text)
+        program = Program(device.context, text)
         try:
             with _debug.timed(f"built an OpenCL program of {text.count('kernel ')} kernels"):
                 program._build(self._options(), [device.raw])
         except cl.Error as error:
             if is_out_of_memory(error):
                 raise
-            log = program.get_build_info(device.raw, cl.program_build_info.LOG).strip()
+            log = str(program.get_build_info(device.raw, cl.program_build_info.LOG)).strip()
             raise BuildError(
                 f"{device.name} could not build a kernel; PROA_DEBUG=5 shows its source\n"
                 f"{log or error}"
@@ -127,13 +129,14 @@ class Programs:
         return "PoCL" in self._device.identity
 
 
-def _is_new(key: str) -> bool:
-    """Whether no earlier process has asked about `key`."""
+@functools.cache
+def _is_new(digest: str) -> bool:
+    """Whether no earlier process has asked about this program."""
     misses: list[None] = []
 
     def note() -> bytes:
         misses.append(None)
         return b""
 
-    cached(f"opencl sighting {key}", note)
+    cached(f"opencl sighting {digest}", note)
     return bool(misses)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class LaunchSequence:
     def enqueue(self, blocks: Sequence[Block]) -> list[cl.Event]:
         queue, launch = self._device.queue, cl.enqueue_nd_range_kernel
         if self._status:
-            cl.enqueue_fill_buffer(queue, self._status.buffer, np.int32(0), 0, 4)
+            self._device.zero(self._status.buffer, 4)
         for kernel, argument, position in self._changing:
             kernel.set_arg(argument, blocks[position].buffer)
         return [launch(queue, kernel, total, group) for kernel, total, group, _ in self._bound]
@@ -89,7 +89,7 @@ class LaunchSequence:
     def _bind(self, launch: Launch, origin: Origin) -> _Bound:
         group = fitted_group(self._device, launch)
         kernel = self._device.programs.kernel(launch.source, launch.name)
-        values: list[object] = []
+        values: list[Any] = []
         for argument in launch.arguments:
             if isinstance(argument, Status):
                 self._status = self._status or self._device.pool.take(8 * _STATUS_WORDS)

@@ -91,7 +91,7 @@ class _Builder:
             self._handles[op.outputs[0]] = view
             return
         inputs = [
-            value and (self._handles.get(value) or self._constant(value)) for value in op.inputs
+            None if x is None else self._handles.get(x) or self._constant(x) for x in op.inputs
         ]
         outputs = list(map(self.define, op.outputs))
         workload = self._backend.create_workload(queue_descriptor(op, inputs, outputs))

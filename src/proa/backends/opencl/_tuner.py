@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-import numpy as np
-
 from proa import _debug
 from proa._debug import Level
 from proa._errors import OutOfMemoryError
@@ -113,7 +111,7 @@ class Tuner(Generic[C]):
         memories = list({h.memory for x in launches for h in x.handles if not h.is_constant})
         blocks = [device.pool.take(memory.nbytes) for memory in memories]
         for block in blocks:
-            cl.enqueue_fill_buffer(device.queue, block.buffer, np.uint8(0), 0, block.buffer.size)
+            device.zero(block.buffer, block.buffer.size)
         best = math.inf
         # A driver may find out only now that a kernel needs more than the device has.
         with suppress(LimitError, cl.Error):
