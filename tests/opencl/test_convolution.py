@@ -118,23 +118,43 @@ def test_no_inserted_zero_is_multiplied(size, stride):
     assert_close(result_of(workload).numpy(), expected)
 
 
-@pytest.mark.parametrize(
-    ("padding", "expected"),
-    [
-        ((0, 0), [1, 10, 102, 20, 203, 30, 300]),
-        ((1, 0), [10, 102, 20, 203, 30, 300]),  # padding and output_padding 1, or SAME_LOWER
-        ((0, 1), [1, 10, 102, 20, 203, 30]),  # SAME_UPPER
-        ((0, -1), [1, 10, 102, 20, 203, 30, 300, 0]),
-    ],
-)
-def test_the_sides_of_a_transposed_convolution(padding, expected):
+def spread_row(width, padding=(0, 0), output_shape=None):
     backend = backend_like("cpu")
     x = backend.to_device(proa.tensor([[[[1.0, 2, 3]]]]))
-    y = backend.create_handle((1, 1, 1, len(expected)), proa.float32)
+    y = backend.create_handle((1, 1, 1, width), proa.float32)
     parameters = runtime.TransposeConvolution2dDescriptor((1, 2), (0, padding[0], 0, padding[1]))
     weight = runtime.ConstTensorHandle([[[[1.0, 10, 100]]]])
     data = runtime.TransposeConvolution2dQueueDescriptor([x], [y], parameters, weight)
-    assert result_of(ClTransposeConvolution2dWorkload(data)).flatten().tolist() == expected
+    return result_of(ClTransposeConvolution2dWorkload(data, output_shape)).flatten().tolist()
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ({}, [1, 10, 102, 20, 203, 30, 300]),
+        ({"padding": (1, 0)}, [10, 102, 20, 203, 30, 300]),  # 1 and output_padding 1; SAME_LOWER
+        ({"padding": (0, 1)}, [1, 10, 102, 20, 203, 30]),  # SAME_UPPER
+        ({"output_shape": (1, 6)}, [10, 102, 20, 203, 30, 300]),
+        ({"output_shape": (1, 4)}, [102, 20, 203, 30]),
+        ({"output_shape": (1, 9)}, [1, 10, 102, 20, 203, 30, 300, 0, 0]),
+    ],
+    ids=str,
+)
+def test_the_sides_of_a_transposed_convolution(setting, expected):
+    assert spread_row(len(expected), **setting) == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({}, r"output 0 has shape \(1, 1, 1, 6\), but the inputs give \(1, 1, 1, 7\)"),
+        ({"output_shape": (6,)}, r"a height and a width, not \(6,\)"),
+        ({"output_shape": (1, 6), "padding": (1, 0)}, "excludes the padding"),
+    ],
+)
+def test_a_faulty_output_shape_is_refused(setting, message):
+    with pytest.raises(ValueError, match=f"conv_transpose2d: .*{message}"):
+        spread_row(6, **setting)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -29,8 +29,10 @@ from proa.backends.opencl._matrices import (
 from proa.backends.opencl._product import PANEL, ClProductWorkload
 from proa.backends.opencl._workload import runs
 from proa.runtime import (
+    ITensorHandle,
     QueueDescriptor,
     QueueDescriptorWithParameters,
+    TransposeConvolution2dDescriptor,
     TransposeConvolution2dQueueDescriptor,
 )
 
@@ -196,7 +198,15 @@ class ClTransposeConvolution2dWorkload(
 
     A constant `weight` or `bias` is uploaded and packed when the workload is made. One that can
     change is input 1 or 2, and each `execute` reads it anew.
+
+    `output_shape`, a height and a width, stands in for the padding, as it does in ONNX: both sides
+    are cropped, the near one first, and a result that is to be larger grows at the far side.
     """
+
+    def __init__(
+        self, data: TransposeConvolution2dQueueDescriptor, output_shape: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(data if output_shape is None else _cropped_to(data, tuple(output_shape)))
 
 
 @runs("conv_transpose3d")
@@ -233,6 +243,26 @@ class _Phases:
             by_tap = Axis(taps, self._source_step * x, self._tap_step * w)
             found.append((Axis(len(phase), *starts), by_pixel, by_tap))
         return found
+
+
+def _cropped_to(
+    data: TransposeConvolution2dQueueDescriptor, wanted: tuple[int, ...]
+) -> TransposeConvolution2dQueueDescriptor:
+    QueueDescriptor.validate(data)
+    stride, padding, dilation, groups, layout = data.parameters.values()
+    if len(wanted) != 2 or min(wanted) < 0:
+        raise ValueError(f"{data.title}: output_shape must be a height and a width, not {wanted}")
+    if any(padding):
+        raise ValueError(f"{data.title}: output_shape {wanted} excludes the padding {padding}")
+    image, weight, _ = cast("list[ITensorHandle]", data.operands())
+    sizes = image.shape[2:] if layout == "NCHW" else image.shape[1:-1]
+    # Operands of the wrong rank are left to the validation.
+    axes = zip(sizes, weight.shape[2:], stride, dilation, wanted, strict=False)
+    totals = [(n - 1) * s + (k - 1) * d + 1 - size for n, k, s, d, size in axes]
+    near = [max(total - total // 2, 0) for total in totals]
+    padding = (*near, *[total - side for total, side in zip(totals, near, strict=True)])
+    parameters = TransposeConvolution2dDescriptor(stride, padding, dilation, groups, layout)
+    return replace(data, parameters=parameters)
 
 
 def _grouped(handle: ClTensorHandle, dim: int, groups: int) -> ClTensorHandle:

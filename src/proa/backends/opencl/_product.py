@@ -126,6 +126,5 @@ class ClProductWorkload(ClBaseWorkload[Q]):
 @functools.cache
 def _source(name: str, dtype: DType, index: str, width: int, **constants: int) -> str:
     types = element("X", dtype, width) + element("ONE", dtype)
-    converts = dtype is not compute_dtype(dtype)
-    header = defines(INDEX=index, WIDTH=width, CONVERTS=converts, **constants) + types
+    header = defines(INDEX=index, WIDTH=width, **constants) + types
     return header + kernel_file("offsets") + kernel_file(name)

@@ -4,16 +4,8 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define EACH_LANE UNROLL for (int j = 0; j < WIDTH; ++j)
-
-// Some drivers leave even `min` and `vload` as calls, around which every register is spilled.
+// Unlike `min`, it takes an int and a long.
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
-#if defined(__clang__) && !CONVERTS
-typedef X __attribute__((aligned(sizeof(X_scalar)))) Unaligned;
-#undef X_load
-#undef X_store
-#define X_load(p, i) (*(__global const Unaligned*)((p) + (i)))
-#define X_store(p, i, value) (*(__global Unaligned*)((p) + (i)) = (value))
-#endif
 
 typedef __global const INDEX* Offsets;
 
