@@ -1,6 +1,7 @@
 """The benchmarks race equal work, and do their sums right. Nothing here is judged by its time."""
 
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -155,3 +156,9 @@ def test_the_chart_shows_losses_and_names_the_fastest_peer(tmp_path):
     assert panel.bars == [("mlp", 2, "jax"), ("mlp, eager", 0.5, "jax")]
     chart.draw([panel], tmp_path / "chart.svg")
     assert "0.50  jax" in (tmp_path / "chart.svg").read_text()
+
+
+def test_a_peer_that_is_not_installed_is_left_out(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyclblast", None)
+    assert main(["opencl", "--systems", "clblast"]) == 0
+    assert "pip install pyclblast" in capsys.readouterr().out

@@ -43,7 +43,7 @@ def forced(tile, transposed=False, packed=False):
     """Every product takes this tile, and turns or packs its operands if it can."""
 
     def only(product, device):
-        usable = tile._replace(depth=0) if product.lanewise else tile
+        usable = _tiles.DIRECT_TILES[1] if product.lanewise and tile.depth else tile
         *_, method = list(_tiles.methods(product, usable, device))[: 1 + transposed]
         turned = product.transposed if method.transposed else product
         if packed:

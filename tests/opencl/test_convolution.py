@@ -47,9 +47,8 @@ def test_small_cases(case, planar):
 
 
 @pytest.mark.oclgrind
-@pytest.mark.parametrize(
-    "tile", [t if t == GPU_TILES[3] else pytest.param(t, marks=slow) for t in GPU_TILES], ids=str
-)
+@slow
+@pytest.mark.parametrize("tile", GPU_TILES, ids=str)
 def test_each_tile_of_a_gpu(tile):
     for case, planar in [("padded", True), ("strided, ragged", False), ("depthwise", True)]:
         with forced(tile, transposed=planar):

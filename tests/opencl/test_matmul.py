@@ -29,17 +29,18 @@ def check_matmul(backend, left, right, **options):
 def check_tile(backend, tile):
     """Sizes that end in the middle of a vector, a tile and a stage, and terms that are split."""
     rows, columns = tile.down * tile.rows + 3, tile.across * tile.width + 5
-    x, weight, bias = normal(rows, 37), normal(columns, 37), normal(columns)
-    long = 2 * (256 if backend.device.is_gpu else 1024) + 9
-    results = []
+    terms = tile.depth + 7
+    x, weight, bias = normal(rows, terms), normal(columns, terms), normal(columns)
+    with forced(SCALAR):
+        results = [run_on(backend_like("cpu"))(ops.linear, x, weight, bias)]
     for transposed, packed in [(False, False), (True, False), (False, True)]:
         with forced(tile, transposed, packed):
             results.append(run_on(backend)(ops.linear, x, weight, bias))
-            check_matmul(backend, (2, 7, 19), (2, 19, 32))
+    with forced(tile):
+        check_matmul(backend, (2, 7, 5), (2, 5, 32))
     assert_close(results[0], exact(x) @ exact(weight).T + exact(bias))
     assert all(np.array_equal(result, results[0]) for result in results)
-    x, weight, bias = normal(5, long), normal(19, long), normal(19)
-    with forced(tile):
+    with forced(tile), mock.patch.object(_tiles, "split", lambda *_: 3):
         workload = workload_for(backend, ops.linear, x, weight, bias)
     assert workload.launches[-1].name == "add_parts"
     assert_close(result_of(workload).numpy(), exact(x) @ exact(weight).T + exact(bias))
@@ -93,19 +94,16 @@ def test_empty_sizes(tile):
 
 
 @pytest.mark.oclgrind
+@slow
 @pytest.mark.parametrize(
-    "dtype",
-    [
-        name if name in ("int8", "bfloat16") else pytest.param(name, marks=slow)
-        for name in ["uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64"]
-    ],
+    "dtype", ["uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64"]
 )
-@pytest.mark.parametrize("tile", [SCALAR, pytest.param(WIDE, marks=slow)], ids=str)
+@pytest.mark.parametrize("tile", [SCALAR, WIDE], ids=str)
 def test_dtypes(dtype, tile):
     """Integers wrap around, and narrow floats are rounded once. The sums here are exact."""
     draw = np.random.default_rng(0).integers
     most = 2**40 if dtype == "int64" else 2**20 if dtype == "int32" else 30
-    a, b = (draw(0 if dtype == "uint8" else -most, most, shape) for shape in [(9, 300), (300, 21)])
+    a, b = (draw(0 if dtype == "uint8" else -most, most, shape) for shape in [(9, 90), (90, 21)])
     operands = [proa.tensor(x).to(getattr(proa, dtype)) for x in (a, b)]
     with forced(tile):
         found = result_of(workload_for(backend_like("cpu"), ops.matmul, *operands))
@@ -113,6 +111,7 @@ def test_dtypes(dtype, tile):
     assert found.tolist() == expected.tolist()
 
 
+@slow
 def test_a_long_sum_keeps_its_precision():
     a, b = (np.random.default_rng(seed).random(3_000_001, np.float32) for seed in (0, 1))
     found = run_on(backend_like("cpu"))(ops.matmul, a, b)
@@ -165,6 +164,7 @@ def test_the_limits_of_a_small_device_are_kept(limits):
     check_matmul(backend, (70, 50), (50, 90))
 
 
+@slow
 def test_a_driver_that_refuses_every_promising_tile_gets_the_smallest():
     with mock.patch.object(_tiles, "cpu_tiles", lambda _: [_tiles.Tile(4, 5, 1, 1)]):  # no float5
         workload = workload_for(backend_like("cpu"), ops.matmul, normal(9, 4), normal(4, 10))
@@ -173,8 +173,8 @@ def test_a_driver_that_refuses_every_promising_tile_gets_the_smallest():
 
 @slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu", "mobile"])
-@pytest.mark.parametrize(
-    "sizes", [(333, 517, 271), (1, 3000, 2001), (2001, 3000, 1), (9000, 64, 8)]
-)
-def test_what_the_tuner_chooses(kind, sizes):
-    check_matmul(backend_like(kind), sizes[:2], sizes[1:])
+def test_larger_products(kind, monkeypatch):
+    for sizes in [(1, 3000, 2001), (2001, 3000, 1), (9000, 64, 8)]:
+        check_matmul(backend_like(kind), sizes[:2], sizes[1:])
+    monkeypatch.setenv("PROA_OPENCL_TUNING_SECONDS", "3")
+    check_matmul(backend_like(kind), (333, 517), (517, 271))

@@ -119,7 +119,7 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void multiply(PARAME
   EACH_ROW sums[i] = 0;
 
 #if DEPTH
-  __local X_scalar lefts[DEPTH * PITCH(TILE_ROWS)];
+  __local X_scalar lefts[DEPTH * PITCH(TILE_ROWS)] __attribute__((aligned(16)));
   __local X rights[DEPTH * PITCH(TILE_COLUMNS) / WIDTH];
   const int down = at.row - at.top, across = at.column - at.edge;
   for (INDEX first = begin; first < end; first += DEPTH) {
