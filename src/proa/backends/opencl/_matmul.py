@@ -18,9 +18,9 @@ class ClMatmulWorkload(ClProductWorkload[QueueDescriptorWithParameters[Any]]):
     """`matmul`, and `linear` with its bias."""
 
     def configure(self) -> Sequence[Launch]:
-        left, right, bias = (*self.inputs, None)[:3]
+        (left, right), bias = self.inputs[:2], None
         if self.parameters.op_type == "linear":
-            right = right.view(right.shape[::-1], right.strides[::-1])
+            right, bias = right.view(right.shape[::-1], right.strides[::-1]), self.inputs[2]
         (result,) = self.outputs
         batch = result.shape[: max(len(left.shape), len(right.shape), 2) - 2]
         if len(left.shape) == 1:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from proa._cached import cached_property
 from proa.backends.opencl._handles import ClTensorHandle
 
 Offsets: TypeAlias = NDArray[np.int64]
@@ -124,7 +125,7 @@ class Product:
         batches, rows, terms = map(len, self.left.tables)
         return batches, rows, terms, len(self.right.columns)
 
-    @functools.cached_property
+    @cached_property
     def transposed(self) -> Product:
         """The same sums, with the operands in each other's place and the bias along the rows."""
         assert not self.lanewise

@@ -42,7 +42,7 @@ class ClProductWorkload(ClBaseWorkload[Q]):
         try:
             return self.tune(key, methods, make, work=math.prod(product.extents))
         except (LimitError, BuildError):
-            return make(Method(_tiles.SMALLEST))
+            return self.tune(key, _tiles.other_methods(product, self.device), make, work=0)
 
     def pack(self, source: Matrices, in_panels: bool = False) -> tuple[Matrices, Launch]:
         """A copy with whole panels of columns, and with zeros where an offset is negative.
@@ -85,7 +85,7 @@ class ClProductWorkload(ClBaseWorkload[Q]):
         if parts > 1:
             shape = (parts, batches, rows, -(-columns // tile.width) * tile.width)
             partial = self.temporary(shape, compute_dtype(dtype))
-        handles = [left.handle, right.handle, bias and bias.handle, result.handle, partial]
+        handles = [left.handle, right.handle, bias.handle if bias else None, result.handle, partial]
         items = batches * tile.groups(rows, columns) * tile.items
         offsets = [table for x in (left, right, result, bias) if x for table in x.tables]
         index = index_type(*handles, parts * items, sum(map(len, offsets)))

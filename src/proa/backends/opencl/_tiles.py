@@ -96,13 +96,15 @@ def tiles(product: Product, device: ClDevice) -> list[Tile]:
 
 def promising_methods(product: Product, device: ClDevice) -> list[Method]:
     """The best guess comes first."""
-    costs = {
-        method: _cost(product.transposed if method.transposed else product, method, device)
-        for tile in tiles(product, device) or [SMALLEST]
-        for method in methods(product, tile, device)
-    }
+    costs = _costs(product, device)
     bound = min(costs.values()) * (_GPU if device.is_gpu else _CPU).tried
-    return sorted([m for m in costs if costs[m] <= bound], key=costs.__getitem__)[:_MOST_TRIED]
+    return [method for method, cost in costs.items() if cost <= bound][:_MOST_TRIED]
+
+
+def other_methods(product: Product, device: ClDevice) -> list[Method]:
+    """For a driver that turns down all of those."""
+    refused = promising_methods(product, device)
+    return [*(x for x in _costs(product, device) if x not in refused), Method(SMALLEST)]
 
 
 def methods(product: Product, tile: Tile, device: ClDevice) -> Iterator[Method]:
@@ -132,6 +134,16 @@ def _lanes(product: Product, device: ClDevice) -> int:
         return 1
     floats = next((lanes for lanes in (16, 8) if lanes <= device.vector_width), 4)
     return floats // 2 if product.result.handle.dtype.itemsize == 8 else floats
+
+
+def _costs(product: Product, device: ClDevice) -> dict[Method, float]:
+    """From the lowest up."""
+    costs = [
+        (_cost(product.transposed if method.transposed else product, method, device), method)
+        for tile in tiles(product, device) or [SMALLEST]
+        for method in methods(product, tile, device)
+    ]
+    return {method: cost for cost, method in sorted(costs)}
 
 
 def _cost(product: Product, method: Method, device: ClDevice) -> float:

@@ -124,8 +124,8 @@ __kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void multiply(PARAME
   const int down = at.row - at.top, across = at.column - at.edge;
   for (INDEX first = begin; first < end; first += DEPTH) {
     stage(lefts, TILE_ROWS, left, along_rows, a.rows, at.top, rows, a.columns, first, end);
-    stage((__local X_scalar*)rights, TILE_COLUMNS, right, along_columns, b.columns, at.edge, columns,
-          b.rows, first, end);
+    stage((__local X_scalar*)rights, TILE_COLUMNS, right, along_columns, b.columns, at.edge,
+          columns, b.rows, first, end);
     barrier(CLK_LOCAL_MEM_FENCE);
     const int depth = LEAST(DEPTH, end - first);
     for (int k = 0; k < depth; ++k) {
