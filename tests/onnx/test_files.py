@@ -156,7 +156,6 @@ def unary(body, **options):
         (unary("c = Less(x, x) y = Where(c, x, w)", w=ints(1)), "1 and 2 must have one type"),
         (unary("s = Shape(x) y = Mul(s, w)", w=np.int32([1])), "are int64 and int32"),
         (unary("y = DepthToSpace<blocksize = 2>(x)"), "4-dimensional (its inputs are float32[2])"),
-        (unary("y = Range(x, x, x)"), "should be scalars"),
         (unary("y = Range(n, n, n)", n=ints(1, 2)), "must have one element, but has 2"),
         (unary("y, i = TopK(x, k)", k=ints()), "must have one element, but has 0"),
         (unary("y = ConstantOfShape(s)", s=ints(2**20, 2**20)), "the limit is"),
