@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from proa import _C
 from proa._C import Tensor
 from proa._errors import ShapeError
+from proa._exchange import raw_elements
 from proa.backends.opencl._platforms import cl
 from proa.backends.opencl._pool import Memory
 from proa.ir import contiguous_strides
@@ -97,7 +96,7 @@ class ClTensorHandle(DeviceTensorHandle):
         if not self.memory.nbytes:
             return
         waits = self.memory.nbytes > _STAGED_BYTES
-        elements = _elements(_C.with_values(tensor, "upload"))
+        elements = raw_elements(_C.with_values(tensor, "upload"))
         staged = np.ascontiguousarray(elements) if waits else elements.copy()
         with self.backend.device as device:
             event = cl.enqueue_copy(device.queue, buffer, staged, is_blocking=waits)
@@ -108,7 +107,7 @@ class ClTensorHandle(DeviceTensorHandle):
         buffer, tensor = self._buffer("download"), _C.empty(self.shape, self.dtype)
         if self.numel:
             with self.backend.device as device:
-                cl.enqueue_copy(device.queue, _elements(tensor), buffer)
+                cl.enqueue_copy(device.queue, raw_elements(tensor), buffer)
         return tensor
 
     def _buffer(self, action: str) -> cl.Buffer:
@@ -133,16 +132,3 @@ def resident(constant: ConstTensorHandle, backend: ClBackend) -> ClTensorHandle:
 def frozen(handle: ClTensorHandle) -> ClTensorHandle:
     handle.memory.derived = {}
     return handle
-
-
-def _elements(tensor: Tensor) -> NDArray[Any]:
-    """The tensor's own memory as unsigned integers, since NumPy has no bfloat16."""
-    size = tensor.dtype.itemsize
-    interface = {
-        "version": 3,
-        "data": (tensor.data_ptr(), False),
-        "typestr": f"<u{size}",
-        "shape": tuple(tensor.shape),
-        "strides": tuple([size * stride for stride in tensor._strides]),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
