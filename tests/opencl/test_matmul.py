@@ -1,5 +1,6 @@
 """Matrix products on OpenCL, against PyTorch."""
 
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ slow = pytest.mark.slow
 CPU_TILES = [tile for lanes in (8, 4, 16) for tile in _tiles.cpu_tiles(lanes)]
 WIDE, SCALAR = CPU_TILES[:2]
 GPU_TILES = [*_tiles.STAGED_TILES, *_tiles.DIRECT_TILES, _tiles.SMALLEST]
+STAGED = GPU_TILES[3]
 
 
 def check_matmul(backend, left, right, **options):
@@ -56,7 +58,7 @@ def test_each_tile_of_a_cpu(tile):
 
 @pytest.mark.oclgrind
 @pytest.mark.parametrize(
-    "tile", [t if t == GPU_TILES[3] else pytest.param(t, marks=slow) for t in GPU_TILES], ids=str
+    "tile", [t if t == STAGED else pytest.param(t, marks=slow) for t in GPU_TILES], ids=str
 )
 def test_each_tile_of_a_gpu(tile):
     check_tile(backend_like("gpu"), tile)
@@ -96,19 +98,34 @@ def test_empty_sizes(tile):
 @pytest.mark.oclgrind
 @slow
 @pytest.mark.parametrize(
-    "dtype", ["uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float64"]
+    ("dtype", "tile"),
+    [
+        *itertools.product(["uint8", "int16", "int32", "int64", "float64"], [SCALAR, WIDE]),
+        *itertools.product(["int8", "float16", "bfloat16"], [SCALAR, WIDE, STAGED]),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize("tile", [SCALAR, WIDE], ids=str)
 def test_dtypes(dtype, tile):
     """Integers wrap around, and narrow floats are rounded once. The sums here are exact."""
     draw = np.random.default_rng(0).integers
     most = 2**40 if dtype == "int64" else 2**20 if dtype == "int32" else 30
     a, b = (draw(0 if dtype == "uint8" else -most, most, shape) for shape in [(9, 90), (90, 21)])
     operands = [proa.tensor(x).to(getattr(proa, dtype)) for x in (a, b)]
+    backend = backend_like("gpu" if tile.depth else "cpu")
     with forced(tile):
-        found = result_of(workload_for(backend_like("cpu"), ops.matmul, *operands))
+        found = result_of(workload_for(backend, ops.matmul, *operands))
     expected = (torch.tensor(a) @ torch.tensor(b)).to(getattr(torch, dtype))
     assert found.tolist() == expected.tolist()
+
+
+@slow
+@pytest.mark.parametrize(("kind", "tile"), [("cpu", WIDE), ("gpu", STAGED)], ids=str)
+def test_offsets_of_64_bits(kind, tile, monkeypatch):
+    monkeypatch.setattr("proa.compiler.opencl.NARROW_LIMIT", 0)
+    with forced(tile, packed=True):
+        workload = workload_for(backend_like(kind), ops.matmul, normal(9, 21), normal(21, 35))
+    assert all("#define INDEX long" in launch.source for launch in workload.launches)
+    assert_close(result_of(workload).numpy(), exact(normal(9, 21)) @ exact(normal(21, 35)))
 
 
 @slow
