@@ -102,9 +102,9 @@ class Model:
             points = self.framework.from_numpy(next(batches)).requires_grad_()
             return points, step(points)
 
-        return Case(run, lambda returned: self._observe(*returned))
+        return Case(run, lambda returned: self.observe(*returned))
 
-    def _observe(self, points: Tensor, returned: Any) -> Arrays:
+    def observe(self, points: Tensor, returned: Any) -> Arrays:
         trains = self.problem.boundary_points
         loss, gradients = (returned, [p.grad for p in self.parameters]) if trains else returned
         parameters = [_array(parameter) for parameter in self.parameters]
@@ -117,4 +117,4 @@ class Model:
 
 
 def _array(tensor: Tensor) -> Array:
-    return np.asarray(tensor.detach().numpy())
+    return np.asarray(tensor.detach().cpu().numpy())

@@ -6,6 +6,7 @@ import pytest
 import proa
 from proa import runtime, static
 from proa.ir import ops
+from proa.runtime._network import load_as_written
 from tests.runtime.programs import build, constant
 from tests.xla.harness import backend, draw, module_of, run
 
@@ -109,7 +110,9 @@ def test_a_recurrent_layer_is_a_loop_whatever_its_length():
 def test_constants_are_uploaded_once_and_names_stay_out_of_the_text(monkeypatch):
     weight, uploaded = draw(40, 50), []
     upload = backend().device.upload
-    monkeypatch.setattr(backend().device, "upload", lambda x: uploaded.append(x.shape) or upload(x))
+    monkeypatch.setattr(
+        backend().device, "upload", lambda x, dtype: uploaded.append(x.size) or upload(x, dtype)
+    )
 
     def function(program, x):
         x.name = 'x" } my_secret'
@@ -120,11 +123,23 @@ def test_constants_are_uploaded_once_and_names_stay_out_of_the_text(monkeypatch)
     for rows in (2, 3, 2):
         (y,) = net.execute([proa.from_numpy(draw(rows, 40))])
         np.testing.assert_allclose(y.numpy(), draw(rows, 40) @ weight, atol=1e-5)
-    assert uploaded.count((40, 50)) == 1
+    assert uploaded.count(40 * 50) == 1
     text = module_of(net).text
     assert len(text) < 10_000 and "secret" not in text
     with pytest.raises(ValueError, match=r"checked: \{0\} my_secret"):
         net.execute([proa.full((2, 40), float("nan"))])
+
+
+def test_constant_kernels_are_laid_out_before_they_are_uploaded():
+    def function(program, x):
+        weight = constant(program, draw(4, 2, 3, 2))
+        y = ops.conv_transpose2d(x, weight, None, (2, 1), (0, 0, 0, 0), (1, 1), 2, "NHWC")
+        return ops.conv2d(y, weight, None, (1, 1), (0, 0, 0, 0), (1, 1), 2, "NHWC")
+
+    nets = [load_as_written(build(function, x=(2, 5, 5, 4)), [name]) for name in ("xla", "cpu")]
+    found, expected = (net.execute([proa.from_numpy(draw(2, 5, 5, 4))])[0] for net in nets)
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-4)
+    assert "transpose" not in module_of(nets[0]).text
 
 
 def test_a_profile_shows_the_workload():

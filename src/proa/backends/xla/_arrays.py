@@ -105,15 +105,12 @@ class Array:
         held, function = self.held, self.function
         present = tuple([axis for axis in order if axis in self.axes])
         if present != self.axes:
-            moves = integers(map(self.axes.index, present))
-            held = function.one(
-                "transpose", [held], (self.sizes(present), self.dtype), permutation=moves
-            )
+            held = function.transpose(held, tuple(map(self.axes.index, present)))
         type_ = self.sizes(order), self.dtype
         if len(present) == len(order):
             return held
         if all(self.shape[axis] == 1 for axis in order if axis not in present):
-            return function.one("reshape", [held], type_)
+            return function.reshape(held, self.sizes(order))
         places = integers(map(order.index, present))
         return function.one("broadcast_in_dim", [held], type_, broadcast_dimensions=places)
 
@@ -145,7 +142,7 @@ class Array:
             rest = rest[len(sources) :]
         sizes = tuple([shape[axis] for axis in axes])
         return replace(
-            self, held=_resized(self.function, self.held, sizes), shape=shape, axes=tuple(axes)
+            self, held=self.function.reshape(self.held, sizes), shape=shape, axes=tuple(axes)
         )
 
     def laid_out(self, order: Sequence[int] | None = None) -> Array:
@@ -195,7 +192,7 @@ def wrap(
     if 0 in shape:
         return full(function, 0, held.dtype, shape)
     axes = tuple([a for a in (range(len(shape)) if order is None else order) if shape[a] != 1])
-    return Array(function, _resized(function, held, tuple([shape[a] for a in axes])), shape, axes)
+    return Array(function, function.reshape(held, tuple([shape[a] for a in axes])), shape, axes)
 
 
 def full(function: Function, number: float, dtype: DType, shape: Sizes = ()) -> Array:
@@ -313,10 +310,6 @@ def _bounds(name: str, arrays: Sequence[Array]) -> Bounds | None:
     lowest, highest = limits(arrays[0].dtype)
     least, greatest = min(corners), max(corners)
     return (least, greatest) if lowest <= least and greatest <= highest else None
-
-
-def _resized(function: Function, held: Ssa, sizes: Sizes) -> Ssa:
-    return held if held.shape == sizes else function.one("reshape", [held], (sizes, held.dtype))
 
 
 def _groups(source: Sizes, target: Sizes) -> Iterator[tuple[Sizes, Sizes]]:

@@ -9,8 +9,9 @@ from typing import cast
 from proa._C import Tensor
 from proa._machine import processor_name
 from proa.backends.xla import _jaxlib, _printer
+from proa.backends.xla._handles import XlaConstant, XlaTensorHandle
 from proa.backends.xla._jaxlib import Device
-from proa.backends.xla._stage import XlaOpWorkload, XlaStage, XlaTensorHandle
+from proa.backends.xla._stage import XlaOpWorkload, XlaStage
 from proa.backends.xla._text import Type
 from proa.ir import Block, Builder, OpDesc, Value, ops
 from proa.rules.dtypes import DType
@@ -51,7 +52,11 @@ class XlaBackend(DeviceBackend):
         return cast(XlaTensorHandle, self.stage_of(ops.full, (), tuple(shape), 0, dtype).run(())[0])
 
     def to_device(self, tensor: Tensor) -> XlaTensorHandle:
-        return XlaTensorHandle(self, tuple(tensor.shape), tensor.dtype, self.device.upload(tensor))
+        memory = self.device.upload(_jaxlib.elements_of(tensor), tensor.dtype)
+        return XlaTensorHandle(self, tuple(tensor.shape), tensor.dtype, memory)
+
+    def create_constant(self, tensor: Tensor) -> XlaConstant:
+        return XlaConstant.adopt(tensor)
 
     def create_stage(
         self,

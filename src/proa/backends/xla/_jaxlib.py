@@ -93,10 +93,10 @@ class Device:
         self._pending: list[Buffer] = []  # a result of each launch that may not have ended
         self._lock = threading.Lock()
 
-    def upload(self, tensor: Tensor) -> Buffer:
-        """A copy. Left to itself, jaxlib's CPU device would go on reading the tensor's memory."""
+    def upload(self, elements: Any, dtype: DType) -> Buffer:
+        """A copy. Left to itself, jaxlib's CPU device would go on reading the NumPy array."""
         check_process()
-        elements, type_ = elements_of(tensor), _abstract(tuple(tensor.shape), tensor.dtype)
+        type_ = _abstract(elements.shape, dtype)
         try:
             return xla_client.batched_device_put(
                 type_, self.sharding, [elements], [self.native], True, True, _COPIED, True

@@ -13,7 +13,7 @@ from proa.backends.xla._jaxlib import elements_of
 from proa.backends.xla._lowerings import LOWERINGS, Site
 from proa.backends.xla._operations import branch, loop
 from proa.backends.xla._scalars import cast
-from proa.backends.xla._text import Function, Ssa, Type
+from proa.backends.xla._text import Frozen, Function, Type
 from proa.ir import (
     CONTROL_FLOW,
     OPS,
@@ -37,7 +37,7 @@ class Module(NamedTuple):
     """
 
     text: str
-    constants: Sequence[Value]
+    constants: Sequence[Frozen]  # whose keys are the program's values
     checks: Sequence[Check]
 
 
@@ -69,7 +69,7 @@ def print_module(
     if status.checks:
         results.append(status.packed())
     text = function.module([result.stored() for result in results], reused)
-    return Module(text, list(printer.buffers), status.checks)
+    return Module(text, list(function.constants.values()), status.checks)
 
 
 def type_of(value: Value) -> Type:
@@ -81,7 +81,6 @@ class _Printer:
     def __init__(self, constants: StageConstants | None, platform: str) -> None:
         self.function = Function()
         self.status = Status(self.function)
-        self.buffers: dict[Value, Ssa] = {}  # the constants that are parameters
         self._constants, self._platform = constants, platform
 
     def read(self, value: Value, scope: Scope) -> Array:
@@ -168,9 +167,7 @@ class _Printer:
             return full(self.function, 0, dtype, shape)
         if math.prod(shape) == 1:
             return full(self.function, elements.item(), dtype, shape)
-        if value not in self.buffers:
-            self.buffers[value] = self.function.parameter((shape, dtype))
-        array = wrap(self.function, self.buffers[value])
+        array = wrap(self.function, self.function.frozen(Frozen(value), (shape, dtype)))
         if dtype.is_floating_point:
             return array
         return array.within(elements.min().item(), elements.max().item())

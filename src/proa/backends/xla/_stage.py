@@ -1,24 +1,22 @@
-"""Handles on XLA's buffers, and the stage that runs one executable on them."""
+"""A stage is one executable, and one workload."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from proa import _debug
-from proa._C import Tensor
 from proa._errors import OutOfMemoryError
+from proa.backends.xla._handles import XlaTensorHandle
 from proa.backends.xla._jaxlib import Buffer
 from proa.backends.xla._printer import Module, print_module, type_of
-from proa.backends.xla._text import Sizes
-from proa.ir import Block, Builder, TensorType, Value, emit, ops
+from proa.ir import Block, Builder, TensorType, Value, emit
 from proa.profiler._profile import is_profiling, timed
-from proa.rules.dtypes import DType, int64
+from proa.rules.dtypes import int64
 from proa.runtime._constants import StageConstants
 from proa.runtime._devices import DeviceTensorHandle, IStage
-from proa.runtime._feeds import as_tensor, check_type
 from proa.runtime._handles import ConstTensorHandle
 from proa.runtime._queue_descriptors import (
     GroupQueueDescriptor,
@@ -30,34 +28,6 @@ from proa.runtime._workloads import BaseWorkload, IWorkload
 
 if TYPE_CHECKING:
     from proa.backends.xla._backend import XlaBackend
-
-
-class XlaTensorHandle(DeviceTensorHandle):
-    """No two handles share a buffer, since an update gives its buffer away."""
-
-    backend: XlaBackend
-
-    def __init__(self, backend: XlaBackend, shape: Sizes, dtype: DType, memory: Buffer) -> None:
-        self.backend, self.shape, self.dtype, self.memory = backend, shape, dtype, memory
-
-    def upload(self, data: object) -> None:
-        tensor = as_tensor("upload: data", data, self.dtype)
-        check_type("upload: data", tensor, self.shape, self.dtype, {})
-        self.memory = self.backend.device.upload(tensor)
-
-    def download(self) -> Tensor:
-        self.check_is_held()
-        return self.backend.device.download(self.memory, self.dtype)
-
-    def reshaped(self, shape: Sequence[int]) -> Self:
-        stage = self.backend.stage_of(ops.reshape, ((self.shape, self.dtype),), tuple(shape))
-        return cast(Self, stage.run([self])[0])
-
-    def check_is_held(self) -> None:
-        if self.memory.is_deleted():
-            raise RuntimeError(
-                f"xla: a tensor of shape {self.shape} was lost when the device failed to update it"
-            )
 
 
 class XlaStage(IStage):
@@ -75,7 +45,9 @@ class XlaStage(IStage):
         with _debug.timed(f"{backend.name}: compiling"):
             self.executable = device.compile(module.text)
         self.workloads = [XlaWorkload(backend, block, module)] if block.ops else []
-        self._constants = [cast(Any, constant)(value).memory for value in module.constants]
+        self._constants = [
+            cast(Any, constant)(key).laid_out(device, steps) for key, steps in module.constants
+        ]
         self._types = list(map(type_of, block.outputs))
         self._updated = list(updates)
         types = self._types + [type_of(block.inputs[position]) for position in updates]

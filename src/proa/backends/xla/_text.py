@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from proa.rules.dtypes import DType, bool_
 
 Sizes: TypeAlias = tuple[int, ...]
 Type: TypeAlias = tuple[Sizes, DType]
+Steps: TypeAlias = tuple[tuple[Callable[..., Any], Sizes], ...]  # NumPy functions, with an argument
 
 _PREFIXES = {"float": "f", "bfloat": "bf", "int": "i", "uint": "ui"}
 
@@ -27,6 +28,13 @@ class Ssa(NamedTuple):
     @property
     def type(self) -> Type:
         return self.shape, self.dtype
+
+
+class Frozen(NamedTuple):
+    """A constant that is a parameter. The host lays it out once, in place of every run."""
+
+    key: Hashable
+    steps: Steps = ()
 
 
 Body: TypeAlias = Callable[["Function", list[Ssa]], Sequence[Ssa]]
@@ -66,6 +74,9 @@ class Function:
         self._prefix = prefix
         self._count = 0
         self._parameters: list[Ssa] = []
+        self._frozen: dict[Ssa, Frozen] = {}
+        self._frozen_values: dict[Frozen, Ssa] = {}
+        self._read: set[Ssa] = set()
         self._lines: list[str] = []
         self._printed: ChainMap[str, list[Ssa]] = ChainMap()
         self.callees: dict[str, str] = {}  # the text of other functions, by name
@@ -73,6 +84,17 @@ class Function:
     def parameter(self, type_: Type) -> Ssa:
         self._parameters.append(self._fresh(type_))
         return self._parameters[-1]
+
+    def frozen(self, constant: Frozen, type_: Type) -> Ssa:
+        if constant not in self._frozen_values:
+            self._frozen_values[constant] = value = self._fresh(type_)
+            self._frozen[value] = constant
+        return self._frozen_values[constant]
+
+    @property
+    def constants(self) -> dict[Ssa, Frozen]:
+        """The parameters that follow the others."""
+        return {value: constant for value, constant in self._frozen.items() if value in self._read}
 
     def op(
         self,
@@ -84,6 +106,7 @@ class Function:
     ) -> list[Ssa]:
         """`name` is of the StableHLO dialect, unless it says otherwise."""
         text = f'"{name if "." in name else f"stablehlo.{name}"}"({_names(operands)})'
+        self._read.update(operands)
         if regions:
             text += f" ({', '.join(regions)})"
         if attributes:
@@ -97,6 +120,22 @@ class Function:
 
     def one(self, name: str, operands: Sequence[Ssa], type_: Type, **attributes: object) -> Ssa:
         return self.op(name, operands, [type_], (), **attributes)[0]
+
+    def reshape(self, value: Ssa, sizes: Sizes) -> Ssa:
+        if value.shape == sizes:
+            return value
+        return self._rearranged("reshape", value, sizes, np.reshape, sizes)
+
+    def transpose(self, value: Ssa, order: Sizes) -> Ssa:
+        sizes = tuple([value.shape[axis] for axis in order])
+        return self._rearranged(
+            "transpose", value, sizes, np.transpose, order, permutation=integers(order)
+        )
+
+    def reverse(self, value: Ssa, dims: Sizes) -> Ssa:
+        return self._rearranged(
+            "reverse", value, value.shape, np.flip, dims, dimensions=integers(dims)
+        )
 
     def constant(self, number: float, dtype: DType) -> Ssa:
         if dtype is bool_:
@@ -121,14 +160,28 @@ class Function:
 
     def module(self, results: Sequence[Ssa], reused: Mapping[int, int]) -> str:
         """`reused` has, for a parameter's position, the result that takes over its memory."""
+        self.op("func.return", results, ())
         parameters = [
             _declared(x) + (f" {{tf.aliasing_output = {reused[i]} : i32}}" if i in reused else "")
-            for i, x in enumerate(self._parameters)
+            for i, x in enumerate([*self._parameters, *self.constants])
         ]
-        self.op("func.return", results, ())
         head = f"func.func @main({', '.join(parameters)}) -> ({_types([x.type for x in results])})"
         lines = ["module @proa {", head + " {", *self._lines, "}", *self.callees.values(), "}"]
         return "\n".join(lines)
+
+    def _rearranged(
+        self,
+        name: str,
+        value: Ssa,
+        sizes: Sizes,
+        on_host: Callable[..., Any],
+        argument: Sizes,
+        **attributes: str,
+    ) -> Ssa:
+        if value not in self._frozen:
+            return self.one(name, [value], (sizes, value.dtype), **attributes)
+        key, steps = self._frozen[value]
+        return self.frozen(Frozen(key, (*steps, (on_host, argument))), (sizes, value.dtype))
 
     def _fresh(self, type_: Type) -> Ssa:
         self._count += 1

@@ -112,8 +112,8 @@ def _convolved(
 
 
 def _mirrored(kernels: Array) -> Array:
-    plane = integers([i for i, axis in enumerate(kernels.axes) if axis >= 2])
-    held = kernels.function.one("reverse", [kernels.held], kernels.held.type, dimensions=plane)
+    plane = tuple([i for i, axis in enumerate(kernels.axes) if axis >= 2])
+    held = kernels.function.reverse(kernels.held, plane)
     return kernels.moved(held, kernels.shape, kernels.axes)
 
 
