@@ -19,9 +19,7 @@ from benchmarks.suite import Case, Suite, System
 
 _ROWS = [*MAIN_TASKS, *MAIN_PROBLEMS]
 _SUBJECTS = ["proa", "proa-lazy"]
-# The first is the same step. The second takes a derivative step's derivatives forwards, as
-# `proa.compile` does by itself.
-_PEERS = ["jax", "jax-forward"]
+_PEERS = ["jax", "jax-forward"]  # the second takes only the derivative steps
 
 
 def _loss(loss: Any) -> Arrays:
@@ -74,14 +72,13 @@ def _tables(results: Results) -> list[Table]:
 
 
 def _targets(results: Results) -> list[Target]:
-    compiled = [
-        quotient(1, results[row].speedup("proa", _PEERS if row in PROBLEMS else ["jax"]))
-        for row in _ROWS
-    ]
-    lazy = [results[row].ratio("proa-lazy", "jax") for row in _ROWS]
+    def share(system: str, row: str) -> float | None:
+        return quotient(1, results[row].speedup(system, _PEERS if row in PROBLEMS else ["jax"]))
+
+    compiled, lazy = ([share(system, row) for row in _ROWS] for system in _SUBJECTS)
     return [
         Target("compiled, as a share of JAX's faster mode, worst row", compiled, max, at_most=1.15),
-        Target("lazy, as a share of the same step in JAX, worst row", lazy, max, at_most=1.5),
+        Target("lazy, as a share of JAX's faster mode, worst row", lazy, max, at_most=1.5),
     ]
 
 

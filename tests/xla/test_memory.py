@@ -50,6 +50,22 @@ def test_an_update_reuses_its_buffer_unless_there_is_a_fault():
     assert (weight.download().tolist(), kept.tolist()) == ([4, 8, 12], [1, 2, 3])
 
 
+def test_a_fault_undoes_updates_from_before_and_after_it():
+    def function(program, a, b, c, index):
+        early = ops.add(ops.gather(a, 0, ops.floor_divide(index, 9)), 1)
+        late = ops.gather(early, 0, index)
+        program.write_backs.update({a: early, b: late, c: late})
+        return []
+
+    run = on_device(function, a=(1,), b=(1,), c=(1,), index=((1,), proa.int64))
+    *state, good, bad = uploaded([1.0], [5.0], [7.0], [0], [1])
+    with pytest.raises(IndexError):
+        run([*state, bad])
+    assert [x.download().item() for x in state] == [1, 5, 7]
+    run([*state, good])
+    assert [x.download().item() for x in state] == [2, 2, 2]
+
+
 def test_inputs_may_be_swapped_and_a_reshaped_handle_outlives_an_update():
     def swap(program, a, b):
         program.write_backs.update({a: b, b: a})

@@ -119,15 +119,20 @@ class Device:
             raise failure("run a program", error) from None
 
     def note_launch(self, result: Buffer) -> None:
-        # A result that was given away is awaited through the launch that took it.
-        with self._lock:
-            self._pending = [x for x in self._pending if _unless_deleted(_is_busy, x)]
-            self._pending.append(result)
+        self._unfinished().append(result)
 
     def synchronize(self) -> None:
         check_process()
-        for result in list(self._pending):
-            _unless_deleted(jax.block_until_ready, result)
+        for result in list(self._unfinished()):
+            _unless_deleted(result.block_until_ready, result)
+
+    def _unfinished(self) -> list[Buffer]:
+        # A result that was given away is awaited through the launch that took it.
+        with self._lock:
+            count = len(self._pending)
+            kept = [x for x in self._pending[:count] if _unless_deleted(x.is_ready, x) is False]
+            self._pending[:count] = kept
+        return self._pending
 
     def has_room(self, nbytes: int) -> bool:
         if (stats := self.native.memory_stats()) and "bytes_limit" in stats:
@@ -196,13 +201,10 @@ def lowered(
     return text, [(tuple(x.shape), dtypes.by_name(x.dtype.name)) for x in results]
 
 
-def _is_busy(buffer: Buffer) -> bool:
-    return not buffer.is_ready()
-
-
-def _unless_deleted(action: Callable[[Buffer], Any], buffer: Buffer) -> Any:
+def _unless_deleted(action: Callable[[], Any], buffer: Buffer) -> Any:
+    """Another thread may give the buffer away at any moment."""
     try:
-        return action(buffer)
+        return None if buffer.is_deleted() else action()
     except RuntimeError as error:
         if buffer.is_deleted():
             return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,13 +60,25 @@ def print_module(
     printer, inputs, outputs = _Printer(constants, platform), block.inputs, block.outputs
     function, status = printer.function, printer.status
     scope = {value: wrap(function, function.parameter(type_of(value))) for value in inputs}
+    uses = Counter(updates.values())
+    targets = {value: position for position, value in updates.items() if uses[value] == 1}
+    guarded: dict[int, int] = {}  # for an input's position, the checks that its update has heeded
+
+    def unless_faulty(position: int) -> Array:
+        new = printer.read(updates[position], scope)
+        if guarded.get(position, 0) == len(status.checks):
+            return new
+        guarded[position] = len(status.checks)
+        return where(status.is_clear, new, scope[inputs[position]])
+
     for op in block.ops:
         printer.print(op, scope)
+        # Later ops read what will be stored. Otherwise XLA would compute it again for them from
+        # the input, which it would then have to copy before updating it.
+        scope.update({x: unless_faulty(targets[x]) for x in op.outputs if x in targets})
     results = [printer.read(value, scope) for value in outputs]
     reused = {position: len(outputs) + i for i, position in enumerate(updates)}
-    for position, value in updates.items():
-        new, old = printer.read(value, scope), scope[inputs[position]]
-        results.append(where(status.is_clear, new, old) if status.checks else new)
+    results += map(unless_faulty, updates)
     if status.checks:
         results.append(status.packed())
     text = function.module([result.stored() for result in results], reused)
