@@ -24,7 +24,7 @@ def registered(tmp_path_factory):
         "second = tests.devices.conftest:Second\n"
     )
     sys.path.insert(0, str(folder))
-    yield
+    yield folder
     sys.path.remove(str(folder))
 
 
@@ -46,3 +46,9 @@ def on_devices(*quick):
     names = ["pretend", "xla", "opencl"]
     marks = {name: [pytest.mark.slow] * (name not in ("pretend", *quick)) for name in names}
     return pytest.mark.parametrize("device", [pytest.param(x, marks=marks[x]) for x in names])
+
+
+def some_quick(items, every):
+    return [
+        pytest.param(x, marks=[pytest.mark.slow] * bool(i % every)) for i, x in enumerate(items)
+    ]

@@ -69,6 +69,55 @@ def test_an_onnx_model(device, tmp_path):
     assert_follows_the_cpu(run, device, 1e-4)
 
 
+class Steeper(proa.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.sin()
+
+    @staticmethod
+    def backward(ctx, slope):
+        return slope * ctx.saved_tensors[0].exp()
+
+
+@pytest.mark.parametrize("wrap", [whole, proa.func.vmap])
+def test_functions_and_hooks(wrap):
+    def function(x):
+        (y := Steeper.apply(x * 2)).register_hook(
+            lambda slope: slope * proa.ones_like(slope).cumsum(0)
+        )
+        return y * y
+
+    def run(place):
+        x = proa.rand(2, 3, device=place, requires_grad=True)
+        return grad(wrap(function)(x).sum(), x)
+
+    assert_follows_the_cpu(run, "pretend")
+
+
+def test_a_static_program_keeps_its_weights_on_the_device():
+    program = proa.static.Program()
+    with proa.device("pretend"):
+        weight = proa.ones(2, requires_grad=True)
+        optimizer = proa.optim.SGD([weight], 0.5)
+        with proa.static.program_guard(program):
+            (loss := (proa.static.data("x", [None, 2]) @ weight).sum()).backward(inputs=[weight])
+            optimizer.step()
+    (found,) = proa.static.Executor().run(program, {"x": [[1.0, 2.0]]}, [loss])
+    assert found == 3 and weight.tolist() == [0.5, 0] and not weight.grad.is_cpu
+
+
+def test_the_default_device_inside():
+    @whole
+    def function():
+        with proa.device("pretend"):
+            return proa.ones(2) * 2
+
+    assert [str(function().device) for _ in range(2)] == ["pretend"] * 2
+    with pytest.raises(jit.CaptureError, match="default device"):
+        whole(lambda: proa.set_default_device("pretend"))()
+
+
 def test_nothing_crosses_the_border(backend):
     net, x = whole(nn.Linear(2, 2).to("pretend")), proa.ones(3, 2, device="pretend")
     for _ in range(2):

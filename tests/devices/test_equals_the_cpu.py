@@ -3,6 +3,7 @@
 import pytest
 
 import proa
+from tests.devices.conftest import some_quick
 from tests.functions import test_against_torch as against_torch
 from tests.lazy import test_equals_eager as lazy
 from tests.lazy.conftest import assert_same, values
@@ -34,12 +35,6 @@ def same_as_the_cpu():
     proa.set_default_dtype(proa.float32)
 
 
-def some_quick(items, every):
-    return [
-        pytest.param(x, marks=[pytest.mark.slow] * bool(i % every)) for i, x in enumerate(items)
-    ]
-
-
 @pytest.mark.parametrize("function", [x for x in lazy.CASES if x.id not in DIFFERENT])
 def test_lazy_case(function, same_as_the_cpu):
     same_as_the_cpu(function)
@@ -50,7 +45,7 @@ def test_random_programs(seed, same_as_the_cpu):
     same_as_the_cpu(lambda: lazy.random_program(seed))
 
 
-SNIPPETS = against_torch.ANY_BATCH + against_torch.FIXED_SHAPES
+SNIPPETS = [x for x in against_torch.ANY_BATCH + against_torch.FIXED_SHAPES if "x.device" not in x]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -54,7 +54,7 @@ def test_steps_follow_pytorch_and_exchange_state(settings, mode):
 def test_the_estimate_is_that_of_repeated_bfgs_updates():
     size, capacity = 6, 4
     hessian = np.diag(np.arange(1.0, size + 1)) + 0.1 * normal(size, size)
-    estimate, pairs = InverseHessian(size, proa.float64), []
+    estimate, pairs = InverseHessian(proa.empty(size, dtype=proa.float64)), []
     vector = normal(size, seed=99)
     for seed in range(11):
         step = normal(size, seed=seed)

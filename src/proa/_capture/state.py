@@ -79,7 +79,8 @@ class State:
             False  # or else a `grad` that is None on some paths is zeros there
         )
         self.starts: dict[Value, Value] = {}  # what each value that a loop carries begins as
-        self.device = HOST  # runs the whole program, whichever of its tensors are on the host
+        # It runs the whole program, whichever of its tensors are on the host.
+        self.device = outer.device if outer else HOST
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()

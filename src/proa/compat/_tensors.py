@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proa._C import Tensor
+from proa.nn import Module
 
 
 class memory_format(enum.Enum):
@@ -83,6 +84,7 @@ def extend_tensors() -> None:
             setattr(Tensor, name, member)
     for name in ("clone", "contiguous", "to"):
         setattr(Tensor, name, taking_memory_format(getattr(Tensor, name)))
+    Module.to = taking_memory_format(Module.to)  # type: ignore[method-assign]
     for name in ("add", "add_", "sub", "sub_"):
         setattr(Tensor, name, _taking_factor_first(getattr(Tensor, name), "alpha", 1))
     for name in ("addcdiv", "addcdiv_", "addcmul", "addcmul_"):

@@ -126,4 +126,7 @@ def get_default_device() -> device:
 
 def set_default_device(device: Device) -> None:
     """Chooses where new tensors go, on all threads. None stands for the CPU."""
-    _C.set_process_default_device(HOST if device is None else number_of(device))
+    number = HOST if device is None else number_of(device)
+    if (recorder := _C.recorder_for(None)) and number != _C.default_device():
+        recorder.refuse("a program cannot change the default device; use `with proa.device(...)`")
+    _C.set_process_default_device(number)

@@ -5,6 +5,7 @@ csrc/lazy/program.cc calls in here, one thread at a time.
 
 from __future__ import annotations
 
+import marshal
 import time
 import warnings
 from collections import OrderedDict
@@ -81,25 +82,31 @@ class Structure:
         self._programs = programs
         self._key_bytes = key_bytes
         self._is_tracked = is_tracked
-        self._numbers: list[Any] | None = None  # the latest, as exact keys
+        self._numbers: Sequence[Number] = ()  # as they were when first seen
         self._fed: list[int] = []  # the positions of those that have changed
         self._is_refused = False
         self._eager_seconds = self._eager_run = self._debt = 0.0
 
     def wants_compiling(self, numbers: Sequence[Number], is_needed: bool) -> bool:
         """A number is a literal, which the compiler can fold, until it is seen to change."""
-        keys = [exact_key(number) for number in numbers]
-        known, self._numbers = self._numbers, keys
-        if known is not None and known != keys:
-            changed = {i for i, key in enumerate(keys) if key != known[i]}
-            if not changed.issubset(self._fed):
-                self._fed = sorted(changed.union(self._fed))
-                self.forget()
+        known = self._numbers = self._numbers or numbers
+        if self._literals(numbers) != self._literals(known):
+            pairs = enumerate(zip(numbers, known, strict=True))
+            changed = {i for i, (new, old) in pairs if exact_key(new) != exact_key(old)}
+            self._fed, self._numbers = sorted(changed.union(self._fed)), numbers
+            self.forget()
         if self.network or self._is_refused:
             return False
         is_slight = not self._is_tracked and self._eager_run < _SLIGHT_SECONDS
         patience = self._programs.patience(self._key_bytes, is_slight)
         return is_needed or self._eager_seconds > patience
+
+    def _literals(self, numbers: Sequence[Number]) -> bytes:
+        """By their bits, which this version of `marshal` writes as they are."""
+        literals = list(numbers)
+        for position in self._fed:
+            literals[position] = 0
+        return marshal.dumps(literals, 2)
 
     def forget(self) -> None:
         if self.network:

@@ -98,12 +98,18 @@ class Plan:
         return [value for value in read if value not in own and value not in self._constants]
 
     def _run_stages(self, inputs: Sequence[Stored]) -> list[Any] | None:
-        types = [isinstance(x, STORED) and (x.shape, x.dtype) for x in inputs]
+        *earlier, last = self._stages
+        # Far quicker to ask than an abstract class, and a step has an input for each weight.
+        is_there = [getattr(x, "backend", self) is last.device for x in inputs]
+        types = [
+            (there or isinstance(x, STORED)) and (x.shape, x.dtype)
+            for x, there in zip(inputs, is_there, strict=True)
+        ]
         if types != self._types or _C.get_num_threads() != self._threads:
             return None
-        *earlier, last = self._stages
         if not earlier:
-            return self._run_last(inputs, [moved(x, last.device) for x in inputs])
+            pairs = zip(inputs, is_there, strict=True)
+            return self._run_last(inputs, [x if y else moved(x, last.device) for x, y in pairs])
         made = dict(zip(self._program.inputs, inputs, strict=True))
         copies: dict[tuple[Value, DeviceBackend | None], Stored] = {}
 

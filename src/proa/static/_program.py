@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from proa import _C, _C_ops, autograd, ir, transforms
+from proa import _C, autograd, ir, transforms
 from proa._C import Tensor
 from proa._capture.declared import declared_input
 from proa._capture.recorder import ProgramRecorder
 from proa._capture.replay import Replay
+from proa._placement import filled_like
 from proa.autograd._backward import as_list
 from proa.autograd._recorder import recording
 from proa.rules.dtypes import DType
@@ -58,7 +59,7 @@ def data(name: str, shape: Sequence[int | str | None], dtype: DType | None = Non
     """An input of the current program. A floating-point one is a leaf that requires grad.
 
     A size of None or -1 is set by each run's feed. So is a named size such as "batch", which must
-    then be equal wherever it appears.
+    then be equal wherever it appears. The input is on the default device.
     """
     recorder = _C.recorder_for(None)
     program = recorder.state.program if isinstance(recorder, ProgramRecorder) else None
@@ -70,6 +71,7 @@ def data(name: str, shape: Sequence[int | str | None], dtype: DType | None = Non
         raise ValueError(f"data: the program already has an input named {name!r}")
     dtype = _C.get_default_dtype() if dtype is None else dtype
     state = program._recorder.state
+    state.note_device(_C.default_device())
     program._feeds[name], tensor = declared_input(state, "data", name, shape, dtype, None)
     return tensor
 
@@ -94,7 +96,7 @@ def gradients(
         raise ValueError("gradients: these tensors belong to no program; use autograd.grad")
     with recording(recorder):
         pairs = [
-            (root, _C_ops.full(root.shape, 1, root.dtype) if seed is None else seed)
+            (root, filled_like(root, 1) if seed is None else seed)
             for root, seed in zip(roots, seeds, strict=True)
             if root.requires_grad
         ]

@@ -1,0 +1,70 @@
+"""`--device`, as a user gives it."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import proa
+from proa.cli import main
+from tests.test_examples import EXAMPLES, python, reported
+
+real_devices = pytest.mark.parametrize("device", ["xla", "opencl"])
+
+SCRIPT = """
+import torch
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+net = torch.nn.Linear(2, 1).cuda(0)
+x = torch.from_numpy(__import__("numpy").ones(2, "float32")).to(device)
+y = net(x + torch.ones(2))
+torch.cuda.synchronize()
+print(device, y.device, y.is_cuda, torch.cuda.device_count(), torch.cuda.get_device_name(0))
+"""
+
+
+def test_exec_makes_the_device_the_default_and_cuda(tmp_path, registered, monkeypatch):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    monkeypatch.setenv("PYTHONPATH", ":".join([str(registered), str(EXAMPLES.parent), *sys.path]))
+    command = [sys.executable, "-m", "proa", "exec", "--device", "pretend", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.stdout == "pretend pretend True 1 a pretended device\n", done.stderr
+    assert 'on pretend (a pretended device), which "cuda" stands for' in done.stderr
+
+
+@pytest.mark.parametrize("command", [["demo"], ["exec", "script.py"]])
+def test_a_device_that_is_not_there(command, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([command[0], "--device", "tpu", *command[1:]])
+    assert "there is no device 'tpu'" in capsys.readouterr().err
+
+
+def names_the_hardware(output, device):
+    return (
+        proa.runtime.get_backend(device).device_name in output.split("device: ")[1].split("\n")[0]
+    )
+
+
+@pytest.mark.slow
+@real_devices
+def test_the_demo_follows_the_cpu(device, tmp_path, capsys):
+    errors = []
+    for place in ("cpu", device):
+        steps = ["--adam-steps", "10", "--lbfgs-steps", "3"]
+        assert main(["demo", *steps, "--device", place, "--plot", str(tmp_path / "a.png")]) == 0
+        errors.append(reported("relative L2 error", output := capsys.readouterr().out))
+    assert names_the_hardware(output, device) and errors[1] == pytest.approx(errors[0], 0.01)
+
+
+@pytest.mark.slow
+@real_devices
+@pytest.mark.parametrize("example", ["digits", "gan"])
+def test_an_example_follows_the_cpu(example, device, tmp_path):
+    options = {"digits": ["--epochs", 1], "gan": ["--steps", 2, "--output", tmp_path / "a.png"]}
+    figures = []
+    for place in ("cpu", device):
+        output = python(EXAMPLES / f"{example}.py", *options[example], "--device", place)
+        figures.append(re.findall(r"(?:loss|accuracy:|image:) ([\d.]+)", output))
+    assert names_the_hardware(output, device) and figures[0]
+    np.testing.assert_allclose(*np.array(figures, float), 0.02)
