@@ -55,7 +55,7 @@ class Runner:
         return self._time(self._steps_per_turn) / self._steps_per_turn
 
     def cpu_seconds(self) -> float:
-        return sum(os.times()[:4])
+        return sum(os.times()[:4]) + self._case.cpu_seconds()
 
     def _time_calls(self, steps: int) -> float:
         began = perf_counter()

@@ -19,6 +19,7 @@ class Case:
     # The seconds that so many steps take, where timing calls of `step` would be too coarse.
     time: Callable[[int], float] | None = None
     facts: Callable[[], Mapping[str, float]] = dict  # other figures, read after the checked steps
+    cpu_seconds: Callable[[], float] = float  # so far, of other processes that do the work
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,19 @@ void accumulate(const Tensor& target, Tensor grad) {
   }
 }
 
+void tell_accumulated(const Ref& hooks, const Ref& leaf) {
+  Ref::take(PyObject_CallMethod(hooks.get(), "accumulated", "O", leaf.get()));
+}
+
 // What is to be called at the end of a backward pass, while that pass runs.
 class Callbacks {
  public:
   static inline thread_local Callbacks* innermost = nullptr;
 
-  Callbacks() : outer_(std::exchange(innermost, this)) {}
+  const Tensors& targets;
+
+  explicit Callbacks(const Tensors& targets)
+      : targets(targets), outer_(std::exchange(innermost, this)) {}
   Callbacks(const Callbacks&) = delete;
   ~Callbacks() { innermost = outer_; }
 
@@ -88,7 +95,7 @@ class Pass {
   Tensors run(const Tensors& seeds, const Tensors& inputs, BackwardOptions options,
               bool accumulates) {
     const GradMode mode(options.create_graph);
-    Callbacks callbacks;
+    Callbacks callbacks(inputs);
     lazy::BackwardPass lazy_pass(given_roots_, seeds);
     std::vector<std::pair<Tensor, Tensor>> retained;
     Tensors results(inputs.size());
@@ -98,6 +105,7 @@ class Pass {
       if (found != index_.end()) tasks_[found->second].captures.push_back({i, edge.output});
     }
     const std::vector<int32_t> order = mark_needed();
+    const Tensors postponed = lazy_pass.is_lazy() ? postpone_watchers() : Tensors();
     const bool is_skipped = lazy::engaged && leave_to_program(lazy_pass, inputs, options, results);
     for (size_t i = 0; !is_skipped && i < seeds.size(); ++i) {
       if (roots_[i].target) deliver(index_.at(roots_[i].target.get()), roots_[i].output, seeds[i]);
@@ -105,7 +113,7 @@ class Pass {
     for (auto at = order.rbegin(); at != order.rend(); ++at) {
       Task& task = tasks_[*at];
       if (task.grads.empty() || !task.is_needed()) continue;
-      const Ref hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
+      const Ref hooks = task.hooks();
       if (hooks) run_hooks(hooks, task.grads);
       if (task.node && task.node->retainers) collect_retained(task, accumulates, retained);
       for (const auto& [input, output] : task.captures) {
@@ -116,7 +124,7 @@ class Pass {
       task.grads.clear();
       if (hooks && accumulates && !task.node) {
         accumulate(Tensor(task.target), std::move(results[task.captures[0].first]));
-        Ref::take(PyObject_CallMethod(hooks.get(), "accumulated", "O", task.target.get()));
+        tell_accumulated(hooks, task.target);
       }
     }
     lazy_pass.note_results(inputs, results);
@@ -125,6 +133,9 @@ class Pass {
       if (results[i]) accumulate(inputs[i], std::move(results[i]));
     }
     lazy_pass.end(!options.retain_graph);
+    for (const Tensor& leaf : postponed) {
+      if (accumulates && leaf->grad) tell_accumulated(leaf->hooks, leaf.object());
+    }
     callbacks.run();
     return results;
   }
@@ -137,10 +148,27 @@ class Pass {
     SmallVector<Tensor, 1> grads;
     SmallVector<std::pair<size_t, uint32_t>, 1> captures;  // (requested input, this task's output)
     bool runs = false;
+    bool is_postponed = false;
     uint64_t age = UINT64_MAX;
 
     bool is_needed() const { return runs || !captures.empty(); }
+    Ref hooks() const {
+      if (is_postponed) return {};
+      return node ? node->hooks : impl_of(target.get()).hooks;
+    }
   };
+
+  // The leaves whose hooks can as well run afterwards, so that a program may do the whole pass.
+  Tensors postpone_watchers() {
+    Tensors leaves;
+    for (Task& task : tasks_) {
+      const Ref hooks = task.node || !task.is_needed() ? Ref() : task.hooks();
+      task.is_postponed =
+          hooks && Ref::take(PyObject_GetAttrString(hooks.get(), "can_wait")).get() == Py_True;
+      if (task.is_postponed) leaves.emplace_back(task.target);
+    }
+    return leaves;
+  }
 
   int32_t find_or_add(const Edge& edge) {
     PyObject* target = edge.target.get();
@@ -178,8 +206,8 @@ class Pass {
   bool leave_to_program(lazy::BackwardPass& lazy_pass, const Tensors& inputs,
                         BackwardOptions options, Tensors& results) {
     for (const Task& task : tasks_) {
-      const Ref& hooks = task.node ? task.node->hooks : impl_of(task.target.get()).hooks;
-      if (task.is_needed() && (hooks || (task.node && task.node->retainers))) lazy_pass.note_hook();
+      const bool is_seen = task.hooks() || (task.node && task.node->retainers);
+      if (task.is_needed() && is_seen) lazy_pass.note_hook();
       if (task.runs) lazy_pass.note_node(*task.node);
     }
     if (anomaly_detector || !lazy_pass.skip(inputs)) return false;
@@ -279,6 +307,10 @@ void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tens
 bool queue_callback(Ref callback) {
   if (Callbacks::innermost) Callbacks::innermost->add(std::move(callback));
   return Callbacks::innermost != nullptr;
+}
+
+Tensors backward_targets() {
+  return Callbacks::innermost ? Callbacks::innermost->targets : Tensors();
 }
 
 bool depends_on(const Tensor& output, const Tensor& input) { return Pass({output}).reaches(input); }

@@ -22,6 +22,9 @@ void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tens
 // Has `callback` called when this thread's innermost backward pass has ended. False if none runs.
 bool queue_callback(Ref callback);
 
+// The tensors whose gradients that pass computes.
+Tensors backward_targets();
+
 // Whether a gradient of `output` would flow through its history to `input`.
 bool depends_on(const Tensor& output, const Tensor& input);
 

@@ -169,6 +169,7 @@ class Pool {
 };
 
 std::atomic<int> thread_count = 0;  // 0 until first needed
+std::atomic<bool> is_count_chosen = false;
 SpinLock pool_lock;
 Pool* pool = nullptr;
 
@@ -188,6 +189,7 @@ int default_thread_count() {
     fail(ErrorKind::ValueError, "PROA_NUM_THREADS must be a number from 1 to ", kMaxThreads,
          ", but is ", text);
   }
+  is_count_chosen = true;
   return count;
 }
 
@@ -206,6 +208,12 @@ void set_num_threads(int count) {
          ", but is ", count);
   }
   thread_count = count;
+  is_count_chosen = true;
+}
+
+void suggest_num_threads(int count) {
+  num_threads();  // which reads the variable
+  if (!is_count_chosen) thread_count = std::clamp(count, 1, kMaxThreads);
 }
 
 void run_tasks(int count, void (*task)(void* context, int index), void* context) {

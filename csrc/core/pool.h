@@ -9,6 +9,8 @@ namespace proa {
 // Defaults to the CPUs that affinity and the cgroup quota allow, or to PROA_NUM_THREADS.
 int num_threads();
 void set_num_threads(int count);
+// The same, unless the user has chosen a count, by set_num_threads or PROA_NUM_THREADS.
+void suggest_num_threads(int count);
 
 // Calls task(context, i) for every i below `count` and rethrows the first task's exception. Where
 // the pool is taken (a nested call, another thread) the caller runs the same tasks by itself, so

@@ -109,6 +109,7 @@ class BackwardPass {
     if (step_) leave();
   }
 
+  bool is_lazy() const { return step_ != nullptr; }
   // Of each node that the pass will run.
   void note_node(const DyGradNode& node);
   // Python code sees the gradients on their way, and may change them.

@@ -101,6 +101,7 @@ std::vector<PyMethodDef> observer_functions() {
           [](Arguments a) { return PyBool_FromLong(as_tensor(a[0], "tensor")->retains_grad); }),
       function<1>("queue_callback",
                   [](Arguments a) { return PyBool_FromLong(queue_callback(Ref::borrow(a[0]))); }),
+      function<0>("backward_targets", [](Arguments) { return to_python(backward_targets()); }),
       function<1>("exchange_packer",
                   [](Arguments a) { return or_none(exchange_packer(unless_none(a[0]))); }),
       function<0>("anomaly_detector",
@@ -188,6 +189,11 @@ std::vector<PyMethodDef> setting_functions() {
       function<0>("load_blas",
                   [](Arguments) {
                     kernels::load_blas();
+                    return none();
+                  }),
+      function<1>("suggest_num_threads",
+                  [](Arguments a) {
+                    suggest_num_threads(static_cast<int>(as_int(a[0], "the count")));
                     return none();
                   }),
       function<0>("start_trace", [](Arguments) { return PyBool_FromLong(start_trace()); }),

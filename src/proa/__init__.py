@@ -48,6 +48,7 @@ float64 = double = _dtypes.float64
 
 if _typing.TYPE_CHECKING:
     from proa import compat as compat
+    from proa import distributed as distributed
     from proa import func as func
     from proa import fx as fx
     from proa import jit as jit
@@ -86,6 +87,7 @@ else:
     # Loaded on first use, which keeps `import proa` quick.
     _LAZY_PACKAGES = (
         "compat",
+        "distributed",
         "func",
         "fx",
         "jit",

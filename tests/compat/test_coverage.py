@@ -30,7 +30,7 @@ def test_the_page_follows_the_live_package(monkeypatch):
     assert _coverage.status("torch.nn", "Linear") == _coverage.OWN
     assert _coverage.status("torch.cuda", "is_available") == _coverage.STAND_IN
     assert _coverage.status("torch.Tensor", "is_xpu") == _coverage.STAND_IN
-    assert _coverage.status("torch.nn.parallel", "DistributedDataParallel") == _coverage.ABSENT
+    assert _coverage.status("torch.multiprocessing", "spawn") == _coverage.ABSENT
     monkeypatch.delattr(proa.nn.init, "zeros_")
     section = _coverage.page().partition("## torch.nn.init\n")[2].partition("##")[0]
     present, missing = section.split("**Missing:**")

@@ -71,8 +71,8 @@ def test_what_proa_lacks_says_so_and_can_be_probed():
     assert not hasattr(torch, "_inductor")
     assert importlib.util.find_spec("torch._inductor") is None
     assert importlib.util.find_spec("torch.mps") is not None
-    with pytest.raises(NotImplementedError, match="init_process_group is not available"):
-        torch.distributed.init_process_group("nccl")
+    with pytest.raises(NotImplementedError, match="spawn is not available"):
+        torch.multiprocessing.spawn(print)
 
 
 def test_packages_that_need_the_binaries_say_so():

@@ -12,7 +12,7 @@ from proa._C import Tensor
 from proa._frames import warn
 from proa._placement import HOST, devices, on_device
 from proa.autograd._recorder import paused
-from proa.ir import Program, Value, live_ops
+from proa.ir import Program, Value, communicates, live_ops
 from proa.ir._descriptor import exact_key
 from proa.rules.dtypes import DType
 from proa.runtime._backend import backend_class
@@ -140,6 +140,6 @@ def _apart(program: Program, on_host: Collection[Value]) -> dict[Value, Value]:
         if target in on_host:
             ops = live_ops(program.ops, [new])[0]
             read = {new, *(value for op in ops for value in op.operands)}
-            if all(value in on_host for value in read & inputs):
+            if all(value in on_host for value in read & inputs) and not any(map(communicates, ops)):
                 apart[target] = new
     return apart

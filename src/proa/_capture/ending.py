@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from proa._C import Tensor
-from proa._capture import gradients
+from proa._capture import collectives, gradients
 from proa._capture.aliases import Alias, Pick
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import Traced
 from proa.ir import BaseDescriptor, Program, Value, symbols_in
 from proa.ir import descriptors as described
-from proa.transforms import without_dead_code
+from proa.transforms import expand_gradients, vjp_program, without_dead_code
 
 
 class Place(NamedTuple):
@@ -88,6 +88,15 @@ class Ending:
             Program(recorded.inputs, recorded.ops, self._outputs, recorded.constants, write_backs)
         )
         self.program.defaults = state.defaults()
+        if state.token is not None and self.tracked_outputs and not self.freed_op:
+            self._check_recomputation()
+
+    def _check_recomputation(self) -> None:
+        origins = set(gradients.origins(self._state))
+        inputs = [i for i, value in enumerate(self.program.inputs) if value in origins]
+        backward = expand_gradients(vjp_program(self.program, self.tracked_outputs, inputs))
+        with self._state.operation("capture"):
+            collectives.check_not_repeated(backward.ops)
 
     def _output(self, value: Value) -> Place:
         self._outputs.append(value)

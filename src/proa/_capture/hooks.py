@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from proa import _C
 from proa._C import Tensor
-from proa._capture import gradients
+from proa._capture import collectives, gradients
 from proa._capture.custom import RuleTrace, describe, require_unwritten
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import Traced
 from proa.autograd import set_grad_enabled
-from proa.autograd._hooks import Hook, Hooks, RemovableHandle, name_of, through_hook
+from proa.autograd._hooks import Hook, Hooks, RemovableHandle, name_of, through_hook, watcher_of
 from proa.autograd._recorder import recording
 from proa.ir import BaseDescriptor, OpDesc, Value
 
@@ -144,6 +144,9 @@ def deliver(
                     )
             if hooks and accumulate and traced.external:
                 hooks.accumulated(traced.external.tensor)
+    if accumulate:
+        real = [x.external.tensor for x in found if x.external and not x.external.tensor._symbol]
+        collectives.average_gradients(state, map(watcher_of, real), create_graph)
     return results
 
 

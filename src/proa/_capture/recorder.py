@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from proa import _C
 from proa._C import Tensor
-from proa._capture import custom, gradients, hooks
+from proa._capture import collectives, custom, gradients, hooks
 from proa._capture.aliases import Alias, Pick, primitive_views
 from proa._capture.arguments import as_operand, converted
 from proa._capture.histories import check_targets
@@ -20,11 +20,13 @@ from proa._capture.tensors import Traced
 from proa._placement import on_device
 from proa.autograd._hooks import Hook, RemovableHandle
 from proa.autograd._recorder import Recorder
+from proa.distributed._collective import Collective
 from proa.ir import OPS, OpInfo, Program, Size, SourceLine, Value, literal, ops, replay
 from proa.ir import descriptors as described
 from proa.rules.dtypes import float64, int64
 from proa.transforms import resized
 from proa.transforms._reverse import inner_gradients
+from proa.transforms._tape import ancestors
 
 T = TypeVar("T")
 
@@ -201,6 +203,9 @@ class ProgramRecorder:
             origins = [x.alias.origin for x in targets if x.alias.read()]
             request = GradRequest(values, origins or None, state.builder.source)
             check_targets(state.junctions, state.starts, request)
+            if state.token is not None:
+                path = ancestors(values, differentiably=True)
+                collectives.check_not_repeated(op for op in path if op.blocks)
             if state.builder.journal:
                 state.builder.journal.requests.append(request)
             found = gradients.differentiate(
@@ -222,6 +227,9 @@ class ProgramRecorder:
 
     def record_hook(self, tensor: Tensor, hook: Hook) -> RemovableHandle:
         return hooks.record_hook(self, tensor, hook)
+
+    def record_collective(self, collective: Collective, tensor: Tensor) -> Tensor:
+        return collectives.record_collective(self.state, collective, tensor)
 
     def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
         state = self.state

@@ -81,6 +81,8 @@ class State:
         self.starts: dict[Value, Value] = {}  # what each value that a loop carries begins as
         # It runs the whole program, whichever of its tensors are on the host.
         self.device = outer.device if outer else HOST
+        self.may_communicate = False
+        self.token: Tensor | None = None  # puts the collectives in order, once there are any
         self.is_closed = False
         self.refusal: CaptureError | None = None
         self._read_only: set[int] = set()

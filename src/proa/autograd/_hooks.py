@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from proa import _C
 from proa._C import Tensor
@@ -40,20 +40,37 @@ class RemovableHandle:
         self.remove()
 
 
+class Watcher(Protocol):
+    """Is told of a leaf's new `grad` after all its hooks, or at any later time in the pass."""
+
+    number: int  # of this watcher alone
+
+    def arrived(self, leaf: Tensor) -> None: ...
+
+
 class Hooks:
     """What the engine calls: the hooks of a leaf, or of each output of a node."""
 
     def __init__(self) -> None:
         self.on_gradient: dict[int, dict[int, Hook]] = {}  # by output
         self.on_accumulation: dict[int, Callable[[Tensor], None]] = {}
+        self.watcher: Watcher | None = None
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether nothing needs a gradient before the pass has ended."""
+        return not self.on_accumulation and not any(self.on_gradient.values())
 
     @property
     def serial(self) -> int:
         """Changes whenever the hooks do, and is 0 while there are none."""
         numbers = tuple(itertools.chain(self.on_accumulation, *self.on_gradient.values()))
+        numbers += (-self.watcher.number - 1,) if self.watcher else ()
         return hash(numbers) % 2**61 + 1 if numbers else 0
 
     def mapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Hooks:
+        """Without the watcher, which a recorder deals with itself."""
+
         def wrapped(table: dict[int, Any]) -> dict[int, Any]:
             return {number: wrap(hook) for number, hook in table.items()}
 
@@ -77,6 +94,8 @@ class Hooks:
                     f"the post-accumulate hook {name_of(hook)} must return None; it may change the"
                     " tensor or its `grad` in place"
                 )
+        if self.watcher:
+            self.watcher.arrived(leaf)
 
 
 def name_of(hook: object) -> str:
@@ -115,6 +134,15 @@ def _hooks_of(tensor: Tensor) -> tuple[Hooks, int]:
     if hooks is None:
         _C.set_hooks(tensor, hooks := Hooks())
     return hooks, output
+
+
+def set_watcher(leaf: Tensor, watcher: Watcher | None) -> None:
+    _hooks_of(leaf)[0].watcher = watcher
+
+
+def watcher_of(tensor: Tensor) -> Watcher | None:
+    hooks: Hooks | None = _C.hooks_of(tensor)[0]
+    return hooks.watcher if hooks else None
 
 
 def _filed(table: dict[int, Any], hook: object) -> RemovableHandle:

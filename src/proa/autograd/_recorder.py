@@ -15,6 +15,7 @@ from proa._C import Tensor
 
 if TYPE_CHECKING:
     from proa.autograd._hooks import Hook, RemovableHandle
+    from proa.distributed._collective import Collective
 
 T = TypeVar("T")
 
@@ -56,6 +57,9 @@ class Recorder(Protocol):
 
     def record_hook(self, tensor: Tensor, hook: Hook) -> RemovableHandle:
         """As `Tensor.register_hook`."""
+
+    def record_collective(self, collective: Collective, tensor: Tensor) -> Tensor:
+        """The result, which has no history. Every run makes the collective, in this order."""
 
     def has_history_beyond(self, tensors: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
         """Whether a gradient of `tensors` would reach any leaf but these."""

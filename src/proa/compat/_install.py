@@ -9,6 +9,7 @@ from importlib.machinery import PathFinder
 
 from proa.compat._alias import AliasImporter
 from proa.compat._tensors import extend_tensors
+from proa.distributed._launcher import translate_variables
 
 _FOR_WORKERS = os.path.join(os.path.dirname(__file__), "_path")
 
@@ -26,6 +27,7 @@ def install() -> None:
             "Proa's; call install() before anything imports torch, or use `proa exec`"
         )
     extend_tensors()
+    translate_variables()
     if _FOR_WORKERS not in sys.path:
         # No earlier than it has to be, since scripts take `sys.path[0]` for their own folder.
         rivals = (i for i, entry in enumerate(sys.path) if PathFinder.find_spec("torch", [entry]))

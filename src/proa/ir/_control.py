@@ -1,14 +1,16 @@
 """The ops that no rule describes because the runtime itself carries them out.
 
-They choose what runs next, keep a loop's history, or turn a number into a size. A size that only
-a run can tell is a fresh symbol, defined by the first such op that has it in an output's shape.
+They choose what runs next, keep a loop's history, talk to other ranks, or turn a number into a
+size. A size that only a run can tell is a fresh symbol, defined by the first such op that has it in
+an output's shape.
 """
 
 from __future__ import annotations
 
+from proa.distributed._collective import Collective
 from proa.ir._builder import emit
 from proa.ir._descriptor import BaseDescriptor
-from proa.ir._program import TensorType, Value
+from proa.ir._program import OpDesc, TensorType, Value
 from proa.ir._sizes import SymbolicSize, fresh_symbol
 from proa.rules.dtypes import DType, bool_
 
@@ -63,9 +65,23 @@ class SizeFromDescriptor(BaseDescriptor):
     op_type = "size_from"
 
 
+class CollectiveDescriptor(BaseDescriptor):
+    """From a token and a tensor, the next token and what `action` makes of the ranks' tensors.
+
+    The last token is written back, so no collective is dropped, merged or moved past another.
+    """
+
+    __slots__ = fields = ("action",)
+    op_type = "collective"
+    action: Collective
+
+    def __init__(self, action: Collective) -> None:
+        self._freeze(action)
+
+
 CONTROL_FLOW = frozenset(("cond", "while"))
 STACK_OPS = frozenset(("push", "pop", "stack_sum"))
-RUNTIME_OPS = CONTROL_FLOW | STACK_OPS | {"size_from"}
+RUNTIME_OPS = CONTROL_FLOW | STACK_OPS | {"size_from", "collective"}
 
 
 def is_stack(value: Value | TensorType) -> bool:
@@ -86,6 +102,16 @@ def pop(stack: Value, entry: TensorType) -> tuple[Value, ...]:
 
 def stack_sum(dtype: DType, *stacks: Value) -> Value:
     return emit(stacks, StackSumDescriptor(), [TensorType((), dtype)])[0]
+
+
+def collective(token: Value, tensor: Value, action: Collective) -> tuple[Value, ...]:
+    result = TensorType(action.result_shape(tensor.shape), tensor.dtype)
+    return emit((token, tensor), CollectiveDescriptor(action), [token.type, result])
+
+
+def communicates(op: OpDesc) -> bool:
+    inner = (part for block in op.blocks for part in block.ops)
+    return op.type == "collective" or any(map(communicates, inner))
 
 
 def size_from(count: Value) -> SymbolicSize:

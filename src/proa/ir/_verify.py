@@ -92,6 +92,11 @@ def _verify_op(op: OpDesc) -> None:
     elif op.type == "size_from":
         _check_types(op.operands, [TensorType((), int64)], "input")
         _check_types(op.outputs, [TensorType((fresh_symbol(), 0), bool_)], "output")
+    elif op.type == "collective":
+        token, (shape, dtype) = TensorType((), int64), op.operands[-1].type
+        result = TensorType(op.descriptor.action.result_shape(shape), dtype)
+        _check_types(op.operands[:-1], [token], "token")
+        _check_types(op.outputs, [token, result], "output")
     elif op.type == "custom_gradient":
         _check_types(op.outputs, [x.type for x in op.operands[: op.descriptor.results]], "output")
     elif op.type in OPS:

@@ -15,6 +15,7 @@ from proa._capture.ending import Ending
 from proa._capture.replay import Replay
 from proa._capture.source import CaptureError
 from proa.autograd._recorder import paused, recording
+from proa.distributed._collective import activity
 from proa.ir import SourceLine
 from proa.jit import _journal
 from proa.jit._flow import is_number
@@ -198,12 +199,16 @@ class Capture:
         return self.run(values, tensors)
 
     def run(self, values: list[Any], tensors: list[Any]) -> Any:
+        collectives = activity.count
         try:
             executed = self._replay.execute(tensors)
         except Exception as error:
             if not (
                 self._may_catch or isinstance(error, CaptureError) or FAILED_CHECK in str(error)
             ):
+                raise
+            if activity.count != collectives:
+                error.add_note("The call is not made again eagerly, since it has communicated.")
                 raise
             refusal = error
         else:

@@ -94,6 +94,7 @@ def _capture_on(
 
 def _captured(attempt: Attempt, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Exported:
     function, session, state = attempt.function, attempt.session, attempt.session.state
+    state.may_communicate = False
     inputs: list[Value] = []
     tensors: list[Tensor] = []
 

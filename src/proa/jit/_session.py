@@ -74,6 +74,7 @@ class Session:
             self.recorder.stored_scalar = self._stored_scalar
         self.state = self.recorder.state
         self.state.keeps_absent_grads = True
+        self.state.may_communicate = mode is not Mode.TRACE
         self.mode, self.lessons = mode, lessons
         self.guards = Guards()
         self.journal = Journal(self.guards)

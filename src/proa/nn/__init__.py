@@ -1,6 +1,6 @@
 """Layers, losses and containers, spelled as in `torch.nn`."""
 
-from proa.nn import functional, init, utils
+from proa.nn import functional, init, parallel, utils
 from proa.nn._activations import (
     CELU,
     ELU,
@@ -292,5 +292,6 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]

@@ -10,6 +10,7 @@ from proa import _C_ops as ops
 from proa._C import Tensor
 from proa.autograd import _recorder, enable_grad, no_grad
 from proa.functions import zeros_like
+from proa.optim._consensus import Consensus
 from proa.optim._inverse_hessian import InverseHessian
 from proa.optim._line_search import Trial, strong_wolfe
 from proa.optim._optimizer import Closure, Group, Optimizer, Params, State
@@ -23,6 +24,7 @@ class _Objective:
         self.params = params
         self.closure = closure
         self.evaluations = 0
+        self.consensus = Consensus()
         self._staged = _flattened(params)
         parts = self._staged.split([param.numel() for param in params])
         self._parts = [part.reshape(param.shape) for param, part in zip(params, parts, strict=True)]
@@ -42,12 +44,16 @@ class _Objective:
             raise TypeError("LBFGS: the closure must return the loss, but returned None")
         self.evaluations += 1
         grads = [zeros_like(param) if param.grad is None else param.grad for param in self.params]
-        return loss, _flattened(grads)
+        gradient = _flattened(grads)
+        return self.consensus.loss(loss, gradient), gradient
+
+    def slope(self, gradient: Tensor, direction: Tensor) -> float:
+        return float(self.consensus.of(gradient @ direction))
 
     def trial(self, origin: Tensor, direction: Tensor, length: float) -> Trial:
         self.move_to(origin + direction * length)
         loss, gradient = self.evaluate()
-        return Trial(length, float(loss), (gradient @ direction).item(), gradient)
+        return Trial(length, float(loss), self.slope(gradient, direction), gradient)
 
 
 class LBFGS(Optimizer):
@@ -58,7 +64,8 @@ class LBFGS(Optimizer):
     element passes `tolerance_grad`, or the loss or the parameters change by less than
     `tolerance_change`. `line_search_fn` is "strong_wolfe", or None for steps of length `lr`.
 
-    The search branches on the loss, so `step` cannot be compiled; its closure can.
+    The search branches on the loss, so `step` cannot be compiled; its closure can. Where the
+    closure communicates, the loss is the mean of the ranks', and they all take the same steps.
     """
 
     def __init__(
@@ -168,10 +175,10 @@ def _minimize(
         length = float(group["lr"])
         if "d" not in state:
             # Nothing is known yet of the loss's scale.
-            length *= min(1.0, 1 / gradient.abs().sum().item())
+            length *= min(1.0, 1 / objective.consensus.of(gradient.abs().sum()).item())
         estimate = _updated_estimate(gradient, group["history_size"], state)
-        direction = -estimate.times(gradient)
-        start = Trial(0.0, loss, (gradient @ direction).item(), gradient)
+        direction = objective.consensus.of(-estimate.times(gradient))
+        start = Trial(0.0, loss, objective.slope(gradient, direction), gradient)
         state.update(d=direction, t=0.0, prev_flat_grad=gradient, prev_loss=loss)
         if not start.slope < -tolerance:
             return

@@ -13,6 +13,7 @@ from proa.ir import (
     OpDesc,
     Program,
     SourceLine,
+    communicates,
     emit_composite,
     is_stack,
 )
@@ -58,7 +59,7 @@ class Assigner:
 
     def taker_of(self, op: OpDesc) -> Backend | None:
         """The first backend that runs a `cond` or `while` of fixed shapes whole, if any does."""
-        if op.type not in CONTROL_FLOW:
+        if op.type not in CONTROL_FLOW or communicates(op):
             return None
         inner = [part for block in op.blocks for part in block.walk()]
         if any(is_stack(x) for part in (op, *inner) for x in (*part.operands, *part.outputs)):

@@ -99,6 +99,9 @@ class Routine:
                 return lambda inputs, sizes: _stacks.pop(inputs[0], entry, sizes)
             case "stack_sum":
                 return lambda inputs, _: [_stacks.total(inputs)]
+            case "collective":
+                action, token = op.descriptor.action, _C.ops.full((), 0, op.outputs[0].dtype)
+                return lambda inputs, _: [token, action(on_host(inputs[1]))]
         return lambda inputs, _: [_with_size(on_host(inputs[0]).item(), op)]
 
     def _inner(self, op: OpDesc, block: Block, carried: int) -> Routine:

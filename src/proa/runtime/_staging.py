@@ -72,14 +72,19 @@ def _without_bare_numbers(
 def _turns(
     ops: Sequence[OpDesc], results: Sequence[Value], is_step: Callable[[OpDesc], bool]
 ) -> dict[int, list[OpDesc]]:
-    """Each op as late as it can be, counted from the end. Stages have even turns, and steps odd."""
+    """Each op as late as it can be, counted from the end. Stages have even turns, and steps odd.
+
+    None moves past a collective, which would cut apart work that fuses, or put off a check.
+    """
     defined = ir.definitions(ops)
     latest: dict[Value | str, int] = dict.fromkeys(results, 0)
     turns: dict[int, list[OpDesc]] = defaultdict(list)
+    floor = 0
     for op in reversed(ops):
         given: list[Value | str] = [*op.outputs, *defined.get(op, ())]
-        turn = max(latest.get(item, 0) for item in given)
+        turn = max(floor, *(latest.get(item, 0) for item in given))
         turn += turn % 2 != is_step(op)
+        floor = turn if ir.communicates(op) else floor
         turns[turn].append(op)
         for item in (*op.operands, *(ir.symbols_of(op) if defined else ())):
             latest[item] = max(latest.get(item, 0), turn)

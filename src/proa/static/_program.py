@@ -28,7 +28,7 @@ class Program(ir.Program):
     def __init__(self) -> None:
         super().__init__()
         self._recorder = ProgramRecorder(self)
-        self._recorder.state.is_unguarded = True
+        self._recorder.state.is_unguarded = self._recorder.state.may_communicate = True
         self._feeds: dict[str, ir.Value] = {}
         self._rewrites: tuple[_Rewrite, ...] = ()
         self._compiled: dict[Hashable, Replay] = {}

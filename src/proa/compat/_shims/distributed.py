@@ -1,16 +1,6 @@
-"""A program runs as one process."""
+"""The libraries that scripts choose between. Whichever they name, the ranks talk over MPI."""
 
-from proa.compat._shims._no_device import is_available
-from proa.compat._unavailable import Unavailable
+from proa.compat._shims._no_device import is_available as is_nccl_available
+from proa.distributed import is_available as is_gloo_available
 
-__all__ = ["destroy_process_group", "init_process_group", "is_available", "is_initialized"]
-
-is_initialized = is_available
-
-
-class init_process_group(Unavailable):
-    pass
-
-
-class destroy_process_group(Unavailable):
-    pass
+__all__ = ["is_gloo_available", "is_nccl_available"]

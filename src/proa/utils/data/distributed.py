@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sized
 
+from proa.distributed._groups import member_of
 from proa.functions import Generator, randperm
 from proa.utils.data._arguments import checked_count
 from proa.utils.data._sampler import Sampler
@@ -15,7 +16,7 @@ class DistributedSampler(Sampler[int]):
     """Share number `rank` of `num_replicas` equal ones. Call `set_epoch` before each pass.
 
     To make the shares equal, the first samples come again, or with `drop_last` the last are left
-    out. There is no process group to ask, so `num_replicas` and `rank` must be given.
+    out. `num_replicas` and `rank` default to those of the default process group.
     """
 
     def __init__(
@@ -27,6 +28,10 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
+        if num_replicas is None:
+            num_replicas = member_of("DistributedSampler", None).size()
+        if rank is None:
+            rank = member_of("DistributedSampler", None).rank()
         self.num_replicas = checked_count("DistributedSampler", "num_replicas", num_replicas)
         self.rank = checked_count("DistributedSampler", "rank", rank, least=0)
         if self.rank >= self.num_replicas:

@@ -1,0 +1,5 @@
+"""Models that train on several processes, spelled as in `torch.nn.parallel`."""
+
+from proa.nn.parallel._distributed import DistributedDataParallel
+
+__all__ = ["DistributedDataParallel"]
