@@ -127,6 +127,7 @@ def check_size(environment: Environment) -> None:
 
 
 def check_optional_features(environment: Environment) -> None:
+    environment.run("python", "-c", "import inspect, proa; inspect.getmembers(proa)")
     (environment.folder / "model.onnx").touch()
     for statement, package in OPTIONAL.items():
         output = environment.run("python", "-c", f"import proa; {statement}", fails=True)

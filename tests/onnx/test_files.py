@@ -222,12 +222,25 @@ def test_an_error_during_a_run_names_the_node():
         network.run({"i": ints(0, 40)})
 
 
-def test_a_missing_extra_is_explained():
-    code = (
-        "import sys; sys.modules['onnx'] = None; import proa; proa.runtime.load('m.onnx', ['cpu'])"
-    )
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install onnx onnx-ir" in result.stderr
+WITHOUT_ONNX = """
+import inspect, sys
+sys.modules["onnx"] = None
+import proa
+inspect.getmembers(proa)
+proa.compat.install()
+import torch.onnx
+from torch import *
+for use in (lambda: proa.runtime.load("m.onnx", ["cpu"]), lambda: torch.onnx.export):
+    try:
+        use()
+    except ModuleNotFoundError as error:
+        print(error)
+"""
+
+
+def test_a_missing_extra_is_explained_when_it_is_needed():
+    result = subprocess.run([sys.executable, "-c", WITHOUT_ONNX], capture_output=True, text=True)
+    assert result.stdout.count("pip install onnx onnx-ir") == 2, result.stderr
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ _MAX_STAGE_PLANS = 512  # a loop that grows a tensor meets many shapes in a sing
 
 # By suffix, what makes a Network from a path and backends. These live in the layers above.
 _READERS = {
-    ".onnx": "proa.onnx._network:load_network",
+    ".onnx": "proa.onnx:_load_network",
     ".proa": "proa.jit._saved.loading:load_network",
 }
 
