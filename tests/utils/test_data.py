@@ -34,6 +34,9 @@ def test_collation():
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.filterwarnings("ignore:Length of IterableDataset")
 def test_batches(drop_last, workers):
+    # Local classes cannot be pickled, and from Python 3.14 on processes are not forked by default.
+    options = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+
     def run(lib, data):
         rows = data.TensorDataset(lib.arange(14.0).reshape(7, 2), lib.arange(7))
 
@@ -54,10 +57,10 @@ def test_batches(drop_last, workers):
 
         datasets = [rows, data.Subset(rows, [6, 0, -1, 2]), rows + rows, Doubled(rows, [1, 2, 3])]
         loaders = [
-            data.DataLoader(dataset, 3, drop_last=drop_last, num_workers=workers)
+            data.DataLoader(dataset, 3, drop_last=drop_last, **options)
             for dataset in [*datasets, Shares() + Shares()]
         ]
-        loaders.append(data.DataLoader(Shares(), None, num_workers=workers))
+        loaders.append(data.DataLoader(Shares(), None, **options))
         loaders.append(data.DataLoader(rows, None, sampler=[[0, 1], [4]]))
         loaders.append(data.DataLoader(rows, batch_sampler=[[5, 1], [4]], collate_fn=len))
         return [(len(loader), list(loader)) for loader in loaders]
