@@ -23,8 +23,9 @@ unpack_python() {
   "${apt[@]}" update
   "${apt[@]}" install --download-only --no-install-recommends python3 libpython3-dev libstdc++6
   for archive in "$work"/apt/archives/*.deb; do dpkg --extract "$archive" "$root"; done
-  # With -0 this script is sys.executable, so child processes are emulated too.
-  printf '#!/bin/bash\nPYTHONHOME=%q exec qemu-aarch64 -L %q -0 "$0" %q "$@"\n' \
+  # With -0 this script is sys.executable, so child processes are emulated too. The default
+  # processor has SME, on which OpenBLAS's sgemm is wrong under QEMU 7.2, with or without Proa.
+  printf '#!/bin/bash\nPYTHONHOME=%q exec qemu-aarch64 -cpu neoverse-n1 -L %q -0 "$0" %q "$@"\n' \
     "$root/usr" "$root" "$root/usr/bin/python3" >"$python"
   chmod +x "$python"
 }

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 import sys
 
@@ -20,6 +21,13 @@ MACHINES = {
     _target.SSE2: "x86_64-unknown-linux-gnu",
     _target.AVX512: "x86_64-unknown-linux-gnu",
     _target.NEON: "aarch64-unknown-linux-gnu",
+}
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+# The instruction of a matrix product's inner loop, on whole vectors.
+PRODUCTS = {
+    _target.SSE2: r"mulps\s.*%xmm",
+    _target.AVX512: r"vfmadd\d+ps\s.*%zmm",
+    _target.NEON: r"fmla\s+v\d+\.4s",
 }
 
 
@@ -50,7 +58,12 @@ def test_the_schedule_of_another_processor(target, monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(MACHINES[target]).create_target_machine(_native._CPUS[target])
-    assert all(machine.emit_object(llvm.parse_assembly(text)) for text in texts)
+    monkeypatch.setattr(_native, "_machine", lambda _: machine)
+    for text in texts:
+        image = compile_object(text, target)
+        assert (image[:4], image[18]) == (b"\x7fELF", ELF_MACHINES[machine.triple.split("-")[0]])
+    listings = (machine.emit_assembly(llvm.parse_assembly(text)) for text in texts)
+    assert any(re.search(PRODUCTS[target], listing) for listing in listings)
 
 
 def run_python(source, **variables):
