@@ -11,23 +11,18 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import CellType, GeneratorType
-from typing import Any, NamedTuple
+from typing import Any
 
-import optree
-
-from proa._C import MISSING, Tensor
+from proa._C import Tensor
 from proa._capture import control
 from proa._capture.control import UNDEFINED, cond, while_loop
 from proa._capture.source import CaptureError
-from proa.jit._guards import is_record
-from proa.jit._journal import get, put
-from proa.jit._piles import Pile
+from proa.jit._scope import BREAK, CONTINUE, ONWARD, RETURN, Scope, Variables
 from proa.jit._session import Session, blame
 
-ONWARD, CONTINUE, BREAK, RETURN = range(4)
 Block = Callable[..., Any]
-# The names that are needed after each jump, and then all that the statement may assign.
-Variables = tuple[tuple[str, ...], ...]
+
+_MOST_OPEN_ROUNDS = 256
 
 
 @dataclasses.dataclass
@@ -43,14 +38,6 @@ class OpenRange:
         return iter(range(self.start, self.stop, self.step))  # which is refused
 
 
-@dataclasses.dataclass
-class Unsure:
-    """What a variable holds where a tensor decided whether it was assigned."""
-
-    value: Any
-    is_bound: Tensor
-
-
 def is_number(value: object) -> bool:
     """Whether a tensor stands for what would be a Python number in eager mode."""
     return isinstance(value, Tensor) and control.is_number(value)
@@ -60,7 +47,7 @@ def choose(session: Session, test: bool | Tensor, then: Block, otherwise: Block)
     if not isinstance(test, Tensor):
         return then() if test else otherwise()
     flow = Flow(session)
-    scope = _Scope(flow, ((),) * 5, then, otherwise)
+    scope = Scope(flow, ((),) * 5, then, otherwise)
     flow.fork(test, lambda: flow.leave(then()), lambda: flow.leave(otherwise()), scope)
     return flow.result
 
@@ -75,27 +62,27 @@ class Flow:
         self.result: Any = UNDEFINED
         self.going: Any = False  # whether the loop that is being traced makes another round
 
-    def _go(self, ways: set[int], jump: Any = None) -> None:
+    def go(self, ways: set[int], jump: Any = None) -> None:
         self.ways, self.jump = ways, jump if len(ways) > 1 else min(ways)
 
     def leave(self, result: Any) -> None:
         self.result = result
-        self._go({RETURN})
+        self.go({RETURN})
 
     def stop(self) -> None:
-        self._go({BREAK})
+        self.go({BREAK})
 
     def skip(self) -> None:
-        self._go({CONTINUE})
+        self.go({CONTINUE})
 
     def recover(self) -> None:
         """An exception was caught, and ends any jump that was under way."""
         self.session.state.check_not_refused()
-        self._go({ONWARD})
+        self.go({ONWARD})
 
     def branch(self, test: bool | Tensor, then: Block, otherwise: Block, names: Variables) -> None:
         if isinstance(test, Tensor):
-            self.fork(test, then, otherwise, _Scope(self, names, then, otherwise))
+            self.fork(test, then, otherwise, Scope(self, names, then, otherwise))
         elif test:
             then()
         else:
@@ -105,15 +92,15 @@ class Flow:
         if self.ways == {ONWARD}:
             rest()
         elif ONWARD in self.ways:
-            self._unless_jumped(rest, _Scope(self, names, rest))
+            self._unless_jumped(rest, Scope(self, names, rest))
 
-    def _unless_jumped(self, rest: Block, scope: _Scope, jumped: Block = lambda: None) -> None:
+    def _unless_jumped(self, rest: Block, scope: Scope, jumped: Block = lambda: None) -> None:
         def onward() -> None:
-            self._go({ONWARD})
+            self.go({ONWARD})
             rest()
 
         def aside() -> None:
-            self._go(self.ways - {ONWARD}, self.jump)
+            self.go(self.ways - {ONWARD}, self.jump)
             jumped()
 
         if len(self.ways) > 1 and ONWARD in self.ways:
@@ -121,7 +108,7 @@ class Flow:
         else:
             (rest if ONWARD in self.ways else jumped)()
 
-    def fork(self, test: Tensor, then: Block, otherwise: Block, scope: _Scope) -> None:
+    def fork(self, test: Tensor, then: Block, otherwise: Block, scope: Scope) -> None:
         before, ways = scope.snapshot(), set()
 
         def side(block: Block) -> Any:
@@ -152,7 +139,7 @@ class Flow:
         """A jump has arrived."""
         if way in self.ways:
             ways = self.ways - {way} | {ONWARD}
-            self._go(ways, len(ways) > 1 and self.jump * (self.jump != way))
+            self.go(ways, len(ways) > 1 and self.jump * (self.jump != way))
 
     def for_each(
         self,
@@ -169,7 +156,7 @@ class Flow:
             if self.ways == {ONWARD}:
                 body(item)
             else:
-                self._unless_jumped(lambda x=item: body(x), _Scope(self, inside, body))
+                self._unless_jumped(lambda x=item: body(x), Scope(self, inside, body))
             self._absorb(CONTINUE)
             if ONWARD not in self.ways:
                 break
@@ -207,7 +194,7 @@ class Flow:
             raise
 
     def _count(self, bounds: OpenRange, body: Block, inside: Variables) -> None:
-        scope, counter = _Scope(self, inside, body), CellType(bounds.start)
+        scope, counter = Scope(self, inside, body), CellType(bounds.start)
         scope.carry(counter)
         is_before = operator.lt if bounds.step > 0 else operator.gt
 
@@ -230,11 +217,11 @@ class Flow:
             is_open = len(self.ways) > 1
             if is_open and (not unrolls or open_rounds == _MOST_OPEN_ROUNDS):
                 with self._or_unrolled(body, not unrolls):
-                    self._loop(test, body, _Scope(self, inside, test, body))
+                    self._loop(test, body, Scope(self, inside, test, body))
                 break
             going = test()
             if isinstance(going, Tensor):
-                scope = _Scope(self, inside, test, body)
+                scope = Scope(self, inside, test, body)
                 if not is_open and scope.holds_none():
                     return self._after_one_round(going, test, body, ending, inside, after)
                 self._loop(test, body, scope, None if is_open else going)
@@ -261,13 +248,13 @@ class Flow:
             body()
             self._absorb(CONTINUE)
             if ONWARD in self.ways:
-                self._loop(test, body, _Scope(self, inside, test, body))
+                self._loop(test, body, Scope(self, inside, test, body))
             self._end_loop(ending, after)
 
-        scope = _Scope(self, after, test, body)
+        scope = Scope(self, after, test, body)
         self.fork(going, rounds, lambda: self._end_loop(ending, after), scope)
 
-    def _loop(self, test: Block, body: Block, scope: _Scope, going: Tensor | None = None) -> None:
+    def _loop(self, test: Block, body: Block, scope: Scope, going: Tensor | None = None) -> None:
         ways = set(self.ways)
         answers: list[Any] = [] if going is None else [going]
 
@@ -300,109 +287,4 @@ class Flow:
         if ending is None:
             self._absorb(BREAK)
         else:
-            self._unless_jumped(ending, _Scope(self, after, ending), lambda: self._absorb(BREAK))
-
-
-_MOST_OPEN_ROUNDS = 256
-
-
-class _Record(NamedTuple):
-    """A dataclass as a nest, which `cond` and `while_loop` can take apart."""
-
-    cls: type
-    fields: dict[str, Any]
-
-
-class _Scope:
-    """The variables that a statement assigns, by way of its closures' cells."""
-
-    def __init__(self, flow: Flow, names: Variables, *blocks: Any) -> None:
-        self._flow = flow
-        cells = {
-            name: cell
-            for block in blocks
-            for name, cell in zip(block.__code__.co_freevars, block.__closure__ or (), strict=True)
-        }
-        for name, cell in cells.items():
-            if isinstance(get(cell, None), Iterator) and name not in names[-1]:
-                flow.session.refuse(f"a tensor decides how far the iterator `{name}` advances")
-        self._cells = [cells[name] for name in names[-1]]
-        session = flow.session
-        for cell in self._cells:
-            if session.collectors.get(id(items := get(cell, None))) in session.lessons.piled:
-                put(cell, None, session.note_made(Pile(session, tuple(items))))
-        # Each cell that may be read afterwards, and after which jumps.
-        self._needed = [
-            (cells[name], ways)
-            for name in names[-1]
-            if (ways := {way for way, needed in enumerate(names[:-1]) if name in needed})
-        ]
-
-    def carry(self, cell: CellType) -> None:
-        self._cells.append(cell)
-        self._needed.append((cell, {ONWARD, CONTINUE}))
-
-    def holds_none(self) -> bool:
-        return any(get(cell, None) is None and ONWARD in ways for cell, ways in self._needed)
-
-    def snapshot(self) -> Any:
-        flow = self._flow
-        values = [get(cell, None) for cell in self._cells]
-        return flow.going, flow.jump, flow.ways, flow.result, flow.session.checks, values
-
-    def restore(self, snapshot: Any) -> None:
-        flow = self._flow
-        flow.going, flow.jump, flow.ways, flow.result, flow.session.checks, values = snapshot
-        for cell, value in zip(self._cells, values, strict=True):
-            put(cell, None, value)
-
-    def packed(self) -> tuple[Any, ...]:
-        flow, values, bound = self._flow, [], []
-        for cell, ways in self._needed:
-            value = get(cell, None) if ways & flow.ways else UNDEFINED
-            bound.append(value.is_bound if type(value) is Unsure else value is not MISSING)
-            value = value.value if type(value) is Unsure else value
-            values.append(UNDEFINED if value is MISSING else self._as_nest(value))
-        result = self._as_nest(flow.result) if RETURN in flow.ways else UNDEFINED
-        return flow.going, flow.jump, result, flow.session.checks, values, bound
-
-    def unpack(self, state: Any, ways: set[int]) -> None:
-        flow = self._flow
-        flow.going, jump, result, flow.session.checks, values, bound = state
-        flow._go(ways, jump)
-        flow.result = self._from_nest(result)
-        for (cell, _), value, is_bound in zip(self._needed, values, bound, strict=True):
-            if value is UNDEFINED or is_bound is False:
-                put(cell, None, MISSING)
-            else:
-                value = self._from_nest(value)
-                put(cell, None, value if is_bound is True else Unsure(value, is_bound))
-
-    def _as_nest(self, value: Any) -> Any:
-        def leaf(part: Any) -> Any:
-            if is_record(part) and hasattr(part, "__dict__"):
-                return _Record(type(part), self._as_nest(vars(self._flow.session.expose(part))))
-            return self._flow.session.numbers.as_operand(part)
-
-        if isinstance(value, list | tuple | dict) and self._flow.session.guards.knows(value):
-            self._flow.session.expose(value)
-        return optree.tree_map(leaf, value, is_leaf=self._note_copied, namespace="proa")
-
-    def _note_copied(self, part: Any) -> bool:
-        """Visits every level of a nest, and makes a leaf of none."""
-        if isinstance(part, list | dict) or is_record(part):
-            self._flow.session.copied[id(part)] = part
-        return False
-
-    def _from_nest(self, nest: Any) -> Any:
-        """The containers are copies, so a change to one would not reach what it stands for."""
-        if isinstance(nest, _Record):
-            record = nest.cls.__new__(nest.cls)  # type: ignore[call-overload]
-            vars(record).update(self._from_nest(nest.fields))
-            return self._flow.session.note_made(record, block=self)
-        if nest is None or optree.tree_is_leaf(nest, namespace="proa"):
-            return nest
-        level: Any = optree.tree_flatten_one_level(nest, namespace="proa")
-        parts, metadata, _, rebuild = level
-        copy = rebuild(metadata, list(map(self._from_nest, parts)))
-        return self._flow.session.note_made(copy, block=self)
+            self._unless_jumped(ending, Scope(self, after, ending), lambda: self._absorb(BREAK))

@@ -14,11 +14,12 @@ from proa._C import MISSING, Tensor
 from proa._frames import is_library
 from proa.jit import _arithmetic
 from proa.jit._calls import Calls
-from proa.jit._flow import Flow, Unsure, choose, is_number
+from proa.jit._flow import Flow, choose, is_number
 from proa.jit._guards import is_plain
 from proa.jit._numbers import Varying, fixed
 from proa.jit._piles import Pile
 from proa.jit._policy import CONTAINERS, Treatment, is_proas_own, treatment
+from proa.jit._scope import Unsure
 from proa.jit._session import Session
 from proa.rules.dtypes import bool_
 
