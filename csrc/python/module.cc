@@ -10,6 +10,7 @@
 #include "core/isa.h"
 #include "core/pool.h"
 #include "core/trace.h"
+#include "generated/ops.h"
 #include "kernels/blas.h"
 #include "python/convert.h"
 #include "python/dlpack.h"
@@ -173,6 +174,18 @@ std::vector<PyMethodDef> tensor_functions() {
 
 std::vector<PyMethodDef> setting_functions() {
   return {
+      function<2>(
+          "wrap_dim",
+          [](Arguments a) {
+            return PyLong_FromLongLong(ad::wrap_dim(as_int(a[0], "dim"), as_int(a[1], "ndim")));
+          },
+          /*names_errors=*/false),
+      function<2>(
+          "wrap_dims",
+          [](Arguments a) {
+            return to_python(ad::wrap_dims(as_dims(a[0], "dim"), as_int(a[1], "ndim")));
+          },
+          /*names_errors=*/false),
       function<0>("get_default_dtype", [](Arguments) { return to_python(default_dtype()); }),
       function<1>("set_default_dtype",
                   [](Arguments a) {

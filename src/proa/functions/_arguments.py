@@ -9,6 +9,7 @@ from typing import Any
 from proa import _C
 from proa import _C_ops as ops
 from proa._C import Tensor
+from proa._C import wrap_dim as wrap_dim
 from proa._errors import DTypeError, ShapeError
 from proa._size import OpenSize
 from proa.rules.dtypes import DType, compute_dtype
@@ -26,20 +27,8 @@ def as_tuple(dims: Dims) -> tuple[int, ...]:
     return spread((dims,))
 
 
-def wrap_dim(dim: int, ndim: int) -> int:
-    rank = ndim or 1  # a 0-d tensor answers to dims 0 and -1
-    if not hasattr(dim, "__index__"):
-        raise TypeError(f"dim must be an int, not {type(dim).__name__}")
-    if not -rank <= dim < rank:
-        raise IndexError(f"dim {dim} is out of range for a tensor of {ndim} dimensions")
-    return int(dim) % rank
-
-
 def wrap_dims(dims: Dims, ndim: int) -> list[int]:
-    wrapped = [wrap_dim(dim, ndim) for dim in as_tuple(dims)]
-    if len(set(wrapped)) != len(wrapped):
-        raise ShapeError(f"a dimension appears twice in {as_tuple(dims)}")
-    return wrapped
+    return list(_C.wrap_dims(dims, ndim))
 
 
 def replaced(shape: Sequence[int], dim: int, *sizes: int) -> tuple[int, ...]:
