@@ -38,6 +38,7 @@ def energy(x: Tensor) -> Tensor:
     return x.square().sum()
 
 
+assert_type(energy(x), Tensor)
 assert_type(energy.recompiles, list[str])
 
 if TYPE_CHECKING:
@@ -46,3 +47,4 @@ if TYPE_CHECKING:
     x.tanhh()  # type: ignore[attr-defined]
     x.sum(dims=0)  # type: ignore[call-arg]
     proa.nn.Linear(3, "2")  # type: ignore[arg-type]
+    energy("x")  # type: ignore[arg-type]

@@ -7,7 +7,7 @@ import linecache
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from proa import _C, _debug
 from proa._capture.boundary import Backends
@@ -25,6 +25,9 @@ from proa.runtime._network import resolve_backends
 
 _MOST_PROGRAMS = 64
 _MOST_ABANDONED = 8
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 
 class CaptureWarning(RuntimeWarning):
@@ -226,18 +229,29 @@ def compiled(caller: str, function: Any, backends: Backends, mode: Mode) -> Any:
     return make(function, resolve_backends(backends), mode)
 
 
+class Compiled(Protocol[P, R]):
+    """How a type checker sees a `CompiledFunction`: with the function's own signature."""
+
+    @property
+    def programs(self) -> list[Program]: ...
+    @property
+    def recompiles(self) -> list[str]: ...
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def __get__(self, instance: object, owner: type | None = None, /) -> Any: ...
+
+
 @overload
 def to_static(  # type: ignore[overload-overlap]
     function: Module, *, backends: Backends = ..., fullgraph: bool = ...
 ) -> CompiledModule: ...
 @overload
 def to_static(
-    function: Callable[..., Any], *, backends: Backends = ..., fullgraph: bool = ...
-) -> CompiledFunction: ...
+    function: Callable[P, R], *, backends: Backends = ..., fullgraph: bool = ...
+) -> Compiled[P, R]: ...
 @overload
 def to_static(
     *, backends: Backends = ..., fullgraph: bool = ...
-) -> Callable[[Callable[..., Any]], Any]: ...
+) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def to_static(
     function: Callable[..., Any] | None = None,
     *,
