@@ -8,10 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-from proa._frames import PACKAGE as PACKAGE
-from proa._frames import is_library as is_library
-from proa._frames import is_library_frame as is_library_frame
-from proa._frames import is_proa as is_proa
+from proa._frames import is_library_frame
 from proa.ir import SourceLine
 
 _attributed: ContextVar[SourceLine | None] = ContextVar("attributed", default=None)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import proa
+from proa._extras import install_command
 from proa.cli import _burgers
 from proa.cli._arguments import hardware
 
@@ -36,7 +37,7 @@ def run(seed: int, adam_steps: int, lbfgs_steps: int, plot: Path) -> int:
     try:
         _draw(x, t, prediction, truth, plot)
     except ImportError:
-        print("no figure, since matplotlib is not installed (pip install matplotlib)")
+        print(f"no figure, since matplotlib is not installed ({install_command('plot')})")
     except (OSError, ValueError) as error:
         print(f"proa demo: cannot write {plot}: {error}", file=sys.stderr)
         return 1

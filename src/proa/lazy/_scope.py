@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from proa import _C
 from proa._capture.devices import link_to
-from proa._capture.source import PACKAGE
+from proa._frames import PACKAGE
 from proa._placement import devices
 from proa.lazy._programs import Programs
 from proa.runtime import Backend
