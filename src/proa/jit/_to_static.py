@@ -241,7 +241,7 @@ class Compiled(Protocol[P, R]):
 
 
 @overload
-def to_static(  # type: ignore[overload-overlap]
+def to_static(
     function: Module, *, backends: Backends = ..., fullgraph: bool = ...
 ) -> CompiledModule: ...
 @overload
