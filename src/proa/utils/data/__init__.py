@@ -2,6 +2,7 @@
 
 from proa.utils.data import dataloader as dataloader
 from proa.utils.data import dataset as dataset
+from proa.utils.data import distributed as distributed
 from proa.utils.data import sampler as sampler
 from proa.utils.data._collate import default_collate, default_convert
 from proa.utils.data._dataloader import DataLoader
@@ -14,6 +15,7 @@ from proa.utils.data._dataset import (
     TensorDataset,
     random_split,
 )
+from proa.utils.data._distributed import DistributedSampler
 from proa.utils.data._sampler import (
     BatchSampler,
     RandomSampler,
@@ -23,7 +25,6 @@ from proa.utils.data._sampler import (
     WeightedRandomSampler,
 )
 from proa.utils.data._worker import get_worker_info
-from proa.utils.data.distributed import DistributedSampler
 
 __all__ = [
     "BatchSampler",
