@@ -39,6 +39,7 @@ OPTIONAL = {
     "proa.runtime.load('model.onnx')": "onnx",
     "proa.compile(proa.sin, backends=['opencl'])(proa.ones(1))": "pyopencl",
     "proa.compile(proa.sin, backends=['xla'])(proa.ones(1))": "jax",
+    "import os; os.environ['PMI_SIZE'] = '2'; proa.distributed.init_process_group()": "mpi4py",
 }
 
 
