@@ -70,7 +70,8 @@ def gpt(framework: Any, width: int = 128, depth: int = 4) -> Any:
             self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, VOCABULARY)
 
         def forward(self, tokens: Any) -> Any:
-            x = self.tokens(tokens) + self.places(framework.arange(tokens.shape[1]))
+            places = framework.arange(tokens.shape[1], device=tokens.device)
+            x = self.tokens(tokens) + self.places(places)
             return self.head(self.norm(self.blocks(x)))
 
     return GPT()

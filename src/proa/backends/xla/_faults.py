@@ -48,7 +48,8 @@ class Status:
         places = iota(failed.function, (count,), 0)
         first = total(where(failed.cropped(shape).reshaped((count,)), places, count), "minimum")
         flat = [x.expanded(failed.shape).cropped(shape).reshaped((count,)) for x in details]
-        found = [len(self.checks), *[cast(entry(x, first), int64) for x in flat]]
+        number = full(failed.function, len(self.checks), int64)
+        found = [number, *[cast(entry(x, first), int64) for x in flat]]
         is_first = self.is_clear & (first < count)
         changed = [where(is_first, new, old) for new, old in zip(found, self.word, strict=False)]
         self.word = changed + self.word[len(changed) :]

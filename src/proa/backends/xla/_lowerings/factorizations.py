@@ -125,7 +125,7 @@ def _heights(matrices: Array) -> Array:
 
 def _identities(site: Site) -> list[Array]:
     """The factors of a matrix with no elements: any orthonormal vectors will do."""
-    blanks = [full(site.function, 0, int64, tuple(map(int, x.shape))) for x in site.op.outputs]
+    blanks = [full(site.function, 0, int64, shape) for shape in site.shapes]
     return [blank if 0 in blank.shape else _heights(blank).equals(0) for blank in blanks]
 
 

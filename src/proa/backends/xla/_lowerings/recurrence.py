@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from typing import Any
 
 from proa.backends.xla._arrays import Array, Operand, full, where
 from proa.backends.xla._lowerings.table import Site, lowers
 from proa.backends.xla._operations import entry, repeat, total, with_entry
 from proa.backends.xla._scalars import widened
 from proa.backends.xla._text import Sizes
-from proa.ir import Shape, ops
+from proa.ir import ops
 from proa.rules.dtypes import compute_dtype
 
 
@@ -32,10 +32,11 @@ def recurrence(
         t = _time(i, steps, reverse)
         (mixed,) = site.formula(ops.linear, h, weight, bias)
         new = site.formula(ops.cell_step, entry(input, t), mixed, h, c, mode)
-        now = [_running(lengths, t, x, old) for x, old in zip(new, (h, c, 0), strict=True)]
+        ended: list[Operand] = [h, c, 0]
+        now = [_running(lengths, t, x, old) for x, old in zip(new, ended, strict=True)]
         return [*now[:2], *[with_entry(all_, t, x) for all_, x in zip(kept, now, strict=True)]]
 
-    room = [_zeros(site, output.shape) for output in site.op.outputs]
+    room = [_zeros(site, shape) for shape in site.shapes]
     return repeat(0, steps, [hidden, cell, *room], turn)[2:]
 
 
@@ -81,5 +82,5 @@ def _running(lengths: Array | None, t: Array, running: Array, ended: Operand) ->
     return where(lengths.reshaped((*lengths.shape, 1)) > t, running, ended)
 
 
-def _zeros(site: Site, shape: Shape) -> Array:
-    return full(site.function, 0, compute_dtype(site.dtype), cast(Sizes, shape))
+def _zeros(site: Site, shape: Sizes) -> Array:
+    return full(site.function, 0, compute_dtype(site.dtype), shape)

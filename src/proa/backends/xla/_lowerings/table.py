@@ -30,8 +30,12 @@ class Site:
     formula: Callable[..., list[Array]]
 
     @property
+    def shapes(self) -> list[Sizes]:
+        return [cast(Sizes, value.shape) for value in self.op.outputs]
+
+    @property
     def shape(self) -> Sizes:
-        return cast(Sizes, self.op.outputs[0].shape)
+        return self.shapes[0]
 
     @property
     def dtype(self) -> DType:
