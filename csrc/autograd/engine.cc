@@ -91,6 +91,29 @@ class Pass {
     return leaves;
   }
 
+  // Stand-ins for the copies by which the host's tensors came to the roots' device. Empty unless
+  // the graph changes its device nowhere else, and no hook could tell a pass that stops there.
+  Tensors arrivals() const {
+    const Device device = given_roots_[0]->device;
+    const auto is_elsewhere = [&](const auto& tensor) { return tensor->device != device; };
+    if (device == kHost || std::ranges::any_of(given_roots_, is_elsewhere)) return {};
+    Tensors arrivals;
+    for (const Task& task : tasks_) {
+      if (task.hooks() || (task.node && task.node->retainers)) return {};
+      for (int64_t i = 0; i < task.next.size(); ++i) {
+        if (task.next[i] == kNowhere) continue;
+        const Device source = tasks_[task.next[i]].device(task.node->edges[i].output);
+        const auto is_there = [&](const TensorType& type) { return type.device == source; };
+        if (std::ranges::all_of(task.node->outputs, is_there)) continue;
+        if (!is_transfer(*task.node) || source != kHost || task.device(0) != device) return {};
+        const Tensor& copy = arrivals.emplace_back(new_tensor());
+        copy->device = device;
+        copy->history = {task.target};
+      }
+    }
+    return arrivals;
+  }
+
   // With `accumulates`, the gradients go to the inputs' `grad` instead of the result.
   Tensors run(const Tensors& seeds, const Tensors& inputs, BackwardOptions options,
               bool accumulates) {
@@ -155,6 +178,9 @@ class Pass {
     Ref hooks() const {
       if (is_postponed) return {};
       return node ? node->hooks : impl_of(target.get()).hooks;
+    }
+    Device device(uint32_t output) const {
+      return node ? node->outputs[output].device : impl_of(target.get()).device;
     }
   };
 
@@ -252,8 +278,7 @@ class Pass {
 
   void deliver(int32_t index, uint32_t output, Tensor grad) {
     Task& task = tasks_[index];
-    const DeviceScope scope(task.node ? task.node->outputs[output].device
-                                      : impl_of(task.target.get()).device);
+    const DeviceScope scope(task.device(output));
     if (task.node) {
       grad = conformed(std::move(grad), task.node->outputs[output]);
     } else {
@@ -291,6 +316,20 @@ class Pass {
   std::pmr::unordered_map<PyObject*, int32_t> index_{&memory_};
 };
 
+// The device's part is a pass of its own, so that its program gets it as one `grad` op.
+void accumulate_in_two(Pass& pass, const Tensors& seeds, const Tensors& arrivals,
+                       BackwardOptions options) {
+  Tensors near = arrivals, far, roots, weights;
+  for (const Tensor& leaf : pass.leaves()) (leaf->device == kHost ? far : near).push_back(leaf);
+  pass.run(seeds, near, options, true);
+  for (const Tensor& copy : arrivals) {
+    if (!copy->grad) continue;
+    weights.push_back(copy->grad);
+    roots.emplace_back(alias(copy->grad))->history = copy->history;
+  }
+  Pass(roots).run(weights, far, options, true);
+}
+
 }  // namespace
 
 Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
@@ -301,6 +340,11 @@ Tensors gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inp
 void accumulate_gradients(const Tensors& roots, const Tensors& seeds, const Tensors& inputs,
                           BackwardOptions options) {
   Pass pass(roots);
+  if (devices_in_use && inputs.empty() && !roots.empty()) {
+    if (const Tensors arrivals = pass.arrivals(); !arrivals.empty()) {
+      return accumulate_in_two(pass, seeds, arrivals, options);
+    }
+  }
   pass.run(seeds, inputs.empty() ? pass.leaves() : inputs, options, true);
 }
 

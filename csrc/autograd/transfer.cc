@@ -33,4 +33,6 @@ Tensor moved(const Tensor& tensor, Device device) {
   return copy;
 }
 
+bool is_transfer(const DyGradNode& node) { return dynamic_cast<const TransferNode*>(&node); }
+
 }  // namespace proa

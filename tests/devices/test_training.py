@@ -8,6 +8,7 @@ import pytest
 
 import proa
 from proa import func, nn, optim
+from proa._capture.devices import Link
 from proa.autograd import grad
 from proa.nn import functional as F
 from tests.devices.conftest import on_devices
@@ -155,6 +156,31 @@ def test_reads_along_a_growing_graph_do_not_repeat_it(backend):
         state.sum().item()
         counts.append(backend.stages_made)
     assert counts[-1] == counts[5]
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_points_that_came_from_the_cpu(create_graph, monkeypatch):
+    def run(device):
+        net = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1)).to(device)
+        leaves = x, t, rate = [
+            proa.rand(shape, requires_grad=True) for shape in [(9, 1), (9, 1), ()]
+        ]
+        x, t = x.to(device, copy=True), (t * x).to(device)
+        for _ in range(2):
+            (slope,) = grad(net(proa.cat([x, t], 1)).sum(), x, create_graph=True)
+            (slope * rate).square().sum().backward(retain_graph=True, create_graph=create_graph)
+        assert all(leaf.grad.is_cpu for leaf in leaves)
+        higher = grad(leaves[0].grad.sum(), rate) if create_graph else ()
+        return [y.to(device) for y in (*(leaf.grad for leaf in leaves), *higher)], net[
+            0
+        ].weight.grad
+
+    loaded, load = [], Link.load
+    monkeypatch.setattr(
+        Link, "load", lambda link, x: loaded.append([op.type for op in x.ops]) or load(link, x)
+    )
+    assert_follows_the_cpu(run, "pretend")
+    assert loaded[0].count("grad") == 2  # so the compiler may take both forwards
 
 
 def recurrent(device):

@@ -37,14 +37,14 @@ class device:
     In a `with` block, it is this thread's default device.
     """
 
-    __slots__ = ("_name", "_number")
     __module__ = "proa"
+    _name, _number = "cpu", HOST  # older pickles hold neither
 
     def __init__(self, type: Device, index: int | None = None) -> None:
         name = type if index is None else f"{type}:{operator.index(index)}"
-        self._number: int = number_of(name)
+        self._number = number_of(name)
         is_own = isinstance(name, str) and self._number != HOST and name not in stand_ins
-        self._name: str = str(name) if is_own else _name_of(self._number)
+        self._name = str(name) if is_own else _name_of(self._number)
 
     @property
     def type(self) -> str:
