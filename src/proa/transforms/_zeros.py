@@ -69,8 +69,11 @@ def _linear_in_zeros(op: OpDesc) -> Value | None:
     info, operands = OPS[op.type], op.operands
     if not any(map(is_zero, operands)):
         return None
+    sizes = [size for value in operands for size in value.shape]
+    if not info.is_primitive and any(isinstance(size, int) and size == 0 for size in sizes):
+        return None  # the mean of nothing is NaN
     # An index has to be checked, and so has a size that may yet differ.
-    symbols = {size for value in operands for size in value.shape if not isinstance(size, int)}
+    symbols = {size for size in sizes if not isinstance(size, int)}
     if not all(value.dtype.is_floating_point for value in operands) or len(symbols) > 1:
         return None
     for name in info.linear:
