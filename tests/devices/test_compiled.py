@@ -233,6 +233,14 @@ class TestHardCases:
         )
         assert third.tolist() == (x * (1 / 3)).tolist() and nan[0] and more.item() == 2**53 + 3
 
+    @pytest.mark.parametrize("wrap", [lambda f: f, whole])
+    def test_zeros_that_the_compiler_sees(self, wrap, device):
+        def function():
+            zeros = proa.zeros(3, device=device)
+            return zeros / zeros, zeros / 0, zeros[:0].mean(), proa.zeros(0, device=device).mean()
+
+        assert all(y.isnan().all() for y in wrap(function)())
+
     @pytest.mark.parametrize("wrap", [lambda f: f, proa.compile])
     def test_gradients_by_intermediates(self, wrap, device):
         def twice(z):

@@ -45,7 +45,12 @@ def test_random_programs(seed, same_as_the_cpu):
     same_as_the_cpu(lambda: lazy.random_program(seed))
 
 
-SNIPPETS = [x for x in against_torch.ANY_BATCH + against_torch.FIXED_SHAPES if "x.device" not in x]
+ON_THE_CPU = ("x.device", "x.cpu()", "* np.ones")
+SNIPPETS = [
+    snippet
+    for snippet in against_torch.ANY_BATCH + against_torch.FIXED_SHAPES
+    if not any(part in snippet for part in ON_THE_CPU)
+]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -60,7 +60,7 @@ def test_row(op, mode):
 def test_bad_inputs(op, mode):
     for bad in ROWS[op].bad:
         case = Case(ROWS[op], bad.arguments)
-        with table.naming(case), pytest.raises(bad.error, match=bad.cause):
+        with table.naming(case), pytest.raises(bad.error, match=bad.cause or None):
             hard.run(mode, case.call, *case.tensors)
 
 
