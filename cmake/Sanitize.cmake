@@ -8,7 +8,7 @@ target_link_options(_C PRIVATE ${sanitizers})
 
 # Only the kernels that the tests spend their time in are worth optimising.
 get_target_property(unoptimised _C SOURCES)
-list(FILTER unoptimised EXCLUDE REGEX "/csrc/kernels/(panels/|convolution/|.*gemm|copy|fold)")
+list(FILTER unoptimised EXCLUDE REGEX "/csrc/kernels/(convolution/|.*gemm|copy|fold|panels/interleave)")
 set_source_files_properties(${unoptimised} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 add_executable(pool_races tests/endurance/pool_races.cc csrc/core/allocator.cc csrc/core/cpus.cc
