@@ -11,6 +11,7 @@ namespace proa::kernels {
 namespace {
 
 constexpr int64_t kElementsPerTask = 32768;
+constexpr int64_t kMostWidened = 1 << 22;
 
 using AxisFlags = SmallVector<bool, 8>;
 
@@ -59,6 +60,43 @@ T over_nothing(Combine combine) {
   return combine == Combine::Multiply ? 1 : 0;
 }
 
+// A whole copy in the working dtype could take eight times the input's memory.
+bool is_widened_in_parts(const Array& input) {
+  return input.dtype != working_dtype(input.dtype) && input.numel() > kMostWidened;
+}
+
+// An array cut along its first axis that has several elements.
+struct Halves {
+  explicit Halves(const Array& whole)
+      : axis(std::ranges::find_if(whole.shape, [](int64_t size) { return size > 1; }) -
+             whole.shape.begin()),
+        size(whole.shape[axis]),
+        cut(size / 2),
+        first(narrowed(whole, axis, 0, cut)),
+        second(narrowed(whole, axis, cut, size - cut)) {}
+
+  int64_t axis, size, cut;
+  Array first, second;
+};
+
+template <class T>
+void fold_array(Combine combine, const Array& input, const AxisFlags& reduced, int64_t lines,
+                T* out) {
+  if (!is_widened_in_parts(input)) {
+    return fold_axes(combine, dense(input).as<T>(), input.shape, reduced, out);
+  }
+  const Halves halves(input);
+  if (!reduced[halves.axis]) {
+    const int64_t before = lines / halves.size * halves.cut;
+    fold_array(combine, halves.first, reduced, before, out);
+    return fold_array(combine, halves.second, reduced, lines - before, out + before);
+  }
+  const Scratch partial(2 * lines * sizeof(T));
+  fold_array(combine, halves.first, reduced, lines, partial.as<T>());
+  fold_array(combine, halves.second, reduced, lines, partial.as<T>() + lines);
+  fold(combine, partial.as<const T>(), {1, 2, lines}, out);
+}
+
 void reduce(Combine combine, Array input, AxisFlags reduced, const Array& result) {
   compute(result, [&]<class T>(T* out) {
     if (input.numel() == 0) {
@@ -66,7 +104,7 @@ void reduce(Combine combine, Array input, AxisFlags reduced, const Array& result
       return;
     }
     if (!input.is_contiguous()) sort_by_stride(input, reduced);
-    fold_axes(combine, dense(input).as<T>(), input.shape, reduced, out);
+    fold_array(combine, input, reduced, result.numel(), out);
   });
 }
 
@@ -120,13 +158,12 @@ void first_extremes(const T* rows, int64_t size, int64_t step, int64_t columns, 
 }
 
 template <class T>
-void locate(Combine combine, const T* input, Extent extent, int64_t* positions) {
-  const Scratch extremes(extent.lines() * sizeof(T));
-  fold(combine, input, extent, extremes.as<T>());
+void locate(Combine combine, const T* input, Extent extent, T* extremes, int64_t* positions) {
+  fold(combine, input, extent, extremes);
   const int64_t size = extent.size, inner = extent.inner;
   parallel_lines(extent, [&](int64_t o, int64_t first, int64_t last) {
     const T* block = input + o * size * inner;
-    const T* extreme = extremes.as<T>() + o * inner;
+    const T* extreme = extremes + o * inner;
     int64_t* out = positions + o * inner;
     if (inner == 1) {
       *out = first_extreme(block, size, *extreme);
@@ -136,14 +173,37 @@ void locate(Combine combine, const T* input, Extent extent, int64_t* positions) 
   });
 }
 
+template <class T>
+void locate(Combine combine, const Array& input, int64_t dim, T* extremes, int64_t* positions) {
+  const Extent extent = extent_around(input.shape, dim);
+  if (!is_widened_in_parts(input)) {
+    return locate(combine, dense(input).as<T>(), extent, extremes, positions);
+  }
+  const Halves halves(input);
+  const int64_t lines = extent.lines();
+  locate(combine, halves.first, dim, extremes, positions);
+  if (halves.axis != dim) {
+    const int64_t before = lines / halves.size * halves.cut;
+    return locate(combine, halves.second, dim, extremes + before, positions + before);
+  }
+  const Scratch values(lines * sizeof(T)), places(lines * sizeof(int64_t));
+  locate(combine, halves.second, dim, values.as<T>(), places.as<int64_t>());
+  for (int64_t i = 0; i < lines; ++i) {
+    const T early = extremes[i], late = values.as<T>()[i];
+    if (early != early || (combine == Combine::Maximum ? early >= late : early <= late)) continue;
+    extremes[i] = late;
+    positions[i] = halves.cut + places.as<int64_t>()[i];
+  }
+}
+
 void locate(Combine combine, const Array& input, int64_t dim, const Array& result) {
   if (result.numel() == 0) return;
-  const Staged values = dense(input);
-  const Extent extent = extent_around(input.shape, dim);
+  const DType dtype = working_dtype(input.dtype);
+  const Scratch extremes(result.numel() * itemsize(dtype));
   int64_t* out = result.as<int64_t>();
-  if (values->dtype == DType::Float32) return locate(combine, values.as<float>(), extent, out);
-  if (values->dtype == DType::Float64) return locate(combine, values.as<double>(), extent, out);
-  locate(combine, values.as<int64_t>(), extent, out);
+  if (dtype == DType::Float32) return locate(combine, input, dim, extremes.as<float>(), out);
+  if (dtype == DType::Float64) return locate(combine, input, dim, extremes.as<double>(), out);
+  locate(combine, input, dim, extremes.as<int64_t>(), out);
 }
 
 template <class T>

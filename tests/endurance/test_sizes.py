@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import resource
 
+import numpy as np
 import pytest
 
 import proa
@@ -151,10 +153,24 @@ def test_a_plan_whose_arena_is_impossible_is_refused_and_runs_afterwards(size, b
     assert executor.run(program, feed={"x": proa.empty(3, 0)}, fetch_list=[total])[0] == 0
 
 
+@pytest.mark.parametrize("dtype", ["int8", pytest.param("float16", marks=pytest.mark.slow)])
+def test_large_narrow_inputs_are_reduced_in_parts(dtype):
+    array = np.random.default_rng(0).integers(-128, 128, (1, 3, 701, 2003), np.int8).astype(dtype)
+    if dtype == "float16":
+        array[0, 2, 5] = array[0, 0, 5, :9] = np.nan
+    for view, axis in itertools.product([array, array.transpose(3, 0, 2, 1)], [None, 0, 1, 3]):
+        x, given = proa.from_numpy(view), () if axis is None else (axis,)
+        np.testing.assert_array_equal(x.amin(given).numpy(), view.min(axis))
+        np.testing.assert_array_equal(x.argmax(*given).numpy(), view.argmax(axis))
+        if dtype == "int8":
+            np.testing.assert_array_equal(x.sum(given).numpy(), view.sum(axis))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 @isolated
 def test_more_elements_than_32_bits_count(mode):
+    resource.setrlimit(resource.RLIMIT_DATA, (7 * 10**9,) * 2)  # no op may widen the whole tensor
     rows, columns = 2**15 + 1, 2**16 + 1
     last = rows * columns - 1
     marks = proa.tensor([5, 2**31 + 7, last])
