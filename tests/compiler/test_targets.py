@@ -40,7 +40,7 @@ def loops(x):
 def test_the_schedule_of_another_processor(target, monkeypatch):
     """LLVM splits or joins vectors to suit this processor, so the same text runs here."""
     host, compile_object = _native.host_target(), _native.compile_object
-    _native._linker()
+    _native._machine(host)
     texts = []
 
     def compile_for_host(text, _):

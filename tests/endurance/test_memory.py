@@ -30,7 +30,8 @@ def heap_bytes():
     read = ctypes.CDLL(None).mallinfo2
     read.restype = MallocInfo
     # Python's small objects lie elsewhere, and take at least 16 bytes each.
-    return read().used + read().mapped + 16 * sys.getallocatedblocks()
+    total = read().used + read().mapped + 16 * sys.getallocatedblocks()
+    return total - _C.memory_stats()[1]  # the allocator's cache has a test of its own
 
 
 def code_bytes():
@@ -40,13 +41,14 @@ def code_bytes():
     return sum(int(end, 16) - int(start, 16) for start, end in spans)
 
 
-def growth(work, items, settling):
-    """The bytes gained over all but the first `settling` items, by which caches should be full."""
+def assert_flat(work, items, settling, most):
+    """Counts the bytes gained after the first `settling` items, by which caches should be full."""
     items = iter(items)
     work(itertools.islice(items, settling))
     before = heap_bytes() + code_bytes()
     work(items)
-    return heap_bytes() + code_bytes() - before
+    gained = heap_bytes() + code_bytes() - before
+    assert gained < most, f"{gained} bytes more after {work}"
 
 
 @pytest.mark.parametrize("steps", [1000, pytest.param(20_000, marks=slow)])
@@ -54,8 +56,7 @@ def growth(work, items, settling):
 def test_many_steps(steps):
     points = drawn(32, 2)
     for mode in MODES:
-        gained = growth(Trainer(mode).train, itertools.repeat(points, steps + 500), 500)
-        assert gained < 16_000, f"{mode}: {gained} bytes"
+        assert_flat(Trainer(mode).train, itertools.repeat(points, steps + 500), 500, 16_000)
 
 
 @isolated
@@ -71,10 +72,10 @@ def test_eager_keeps_little_of_a_thousand_sizes():
 @pytest.mark.parametrize("mode", MODES)
 @isolated
 def test_a_thousand_batch_sizes(mode):
-    # Downwards, so that the allocator needs no larger blocks. Each comes often enough to compile.
+    # Each comes often enough to be compiled.
     batches = (drawn(size, 2) for size in range(1200, 200, -1) for _ in range(3))
     with warnings.catch_warnings(action="ignore", category=proa.jit.CaptureWarning):
-        assert growth(Trainer(mode).train, batches, 1500) < MIB
+        assert_flat(Trainer(mode).train, batches, 1500, MIB / 2)
 
 
 @slow
@@ -90,7 +91,7 @@ def test_a_thousand_shapes_of_a_symbolic_network():
         for shape in shapes:
             executor.run(program, feed={"x": drawn(*shape)}, fetch_list=[y])
 
-    assert growth(run, [(1100 - i, 2 + i % 500) for i in range(1000)], 500) < MIB
+    assert_flat(run, [(1100 - i, 2 + i % 500) for i in range(1000)], 500, MIB)
 
 
 @slow
@@ -111,8 +112,10 @@ def test_the_code_of_dropped_functions_is_unloaded():
                 return x
 
             assert proa.equal(proa.compile(function)(x), function(x))
+            if number % 8 == 6:
+                gc.collect()
 
-    assert growth(run, range(150), 50) < MIB / 4
+    assert_flat(run, range(64 + 96), 64, MIB / 3)
     assert proa.equal(kept(x), expected)
 
 

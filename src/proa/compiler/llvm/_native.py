@@ -22,6 +22,9 @@ _X86_LEVELS = {
 }
 _CPUS = {SSE2: "x86-64", AVX2: "x86-64-v3", AVX512: "x86-64-v4", NEON: "generic"}
 
+# A linker keeps some kilobytes of each library that it has ever had.
+_LIBRARIES_PER_LINKER = 32
+
 _library_numbers = itertools.count()
 
 
@@ -70,7 +73,10 @@ def load_object(image: bytes, names: Sequence[str]) -> Code:
     library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
     for name in names:
         library.export_symbol(name)
-    tracker = library.link(_linker(), f"proa{next(_library_numbers)}")
+    number = next(_library_numbers)
+    linker = _linker(number // _LIBRARIES_PER_LINKER)
+    tracker = library.link(linker, f"proa{number}")
+    tracker.linker = linker  # which must outlive it
     return Code([tracker[name] for name in names], tracker)
 
 
@@ -83,7 +89,7 @@ def _machine(target: Target) -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
     _machine(host_target())
     return llvm.create_lljit_compiler(use_jit_link=True)
