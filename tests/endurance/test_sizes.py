@@ -184,7 +184,7 @@ def test_more_elements_than_32_bits_count(mode):
     def marked(function):
         return run(function).view(-1)[marks].tolist()
 
-    assert marked(lambda x: x * 2 + 1) == [3, 5, 7]
+    assert marked(lambda x: x * 3) == [3, 6, 9]
     assert marked(lambda x: x + x[:, -1:]) == [1, 2 + 3 * (row == rows - 1), 6]
     assert marked(lambda x: proa.cat([x[:9], x[9:]])) == [1, 2, 3]
     assert run(lambda x: x.flip(0))[rows - 1 - row, column] == 2
