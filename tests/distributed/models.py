@@ -8,8 +8,6 @@ import proa.distributed as dist
 from proa import nn
 from proa.nn.parallel import DistributedDataParallel
 
-MODES = ["eager", "compiled", "mixed", "lazy"]
-
 
 def mlp(*widths):
     layers = [x for a, b in pairwise(widths) for x in (nn.Linear(a, b), nn.Tanh())]

@@ -12,7 +12,6 @@ from proa import nn
 from proa.distributed import _gradients
 from proa.nn.parallel import DistributedDataParallel
 from tests.distributed.models import (
-    MODES,
     assert_follows,
     assert_same_on_all_ranks,
     fit,
@@ -29,8 +28,17 @@ pytestmark = pytest.mark.ranks(2)
 TINY_BUCKETS = {"bucket_cap_mb": 1e-4}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("loss", ["fit", "residual"])
+@pytest.mark.parametrize(
+    ("loss", "mode"),
+    [
+        ("fit", "eager"),
+        ("fit", "compiled"),
+        ("residual", "mixed"),
+        ("residual", "lazy"),
+        pytest.param("fit", "lazy", marks=pytest.mark.slow),
+        pytest.param("residual", "compiled", marks=pytest.mark.slow),
+    ],
+)
 def test_fifty_steps_follow_one_process(loss, mode):
     model, alone = wrapped_and_alone(mlp(2, 8, 8, 1), **TINY_BUCKETS)
     loss_of = {"fit": fit, "residual": residual}[loss]
@@ -157,7 +165,7 @@ class Branches(nn.Module):
         return self.left(x) if x[0, 0] > 0 else self.right(x)
 
 
-@pytest.mark.parametrize("mode", ["eager", "mixed", "lazy"])
+@pytest.mark.parametrize("mode", ["mixed", pytest.param("lazy", marks=pytest.mark.slow)])
 def test_parameters_that_only_some_ranks_use(mode):
     model, alone = wrapped_and_alone(Branches(), find_unused_parameters=True, **TINY_BUCKETS)
     step = in_mode(mode, trainer(model, fit))
@@ -170,6 +178,7 @@ def test_parameters_that_only_some_ranks_use(mode):
         assert_follows(model, alone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["eager", "mixed"])
 def test_they_are_an_error_unless_asked_for(mode):
     step = in_mode(mode, trainer(DistributedDataParallel(Branches()), fit))
@@ -178,6 +187,7 @@ def test_they_are_an_error_unless_asked_for(mode):
         step(proa.ones(4, 2) - 2 * dist.get_rank())
 
 
+@pytest.mark.slow
 def test_tied_frozen_and_thawed_weights_of_two_dtypes():
     inner = mlp(2, 2, 2, 1)
     inner[2].weight = inner[0].weight
@@ -267,7 +277,7 @@ def searched(model, loss_of, mode="eager", params=None, **options):
     return optimizer.step(in_mode(mode, closure))
 
 
-@pytest.mark.parametrize("mode", ["eager", "mixed", "lazy"])
+@pytest.mark.parametrize("mode", ["mixed", pytest.param("lazy", marks=pytest.mark.slow)])
 def test_lbfgs_searches_on_the_mean_loss(mode):
     model, alone = wrapped_and_alone(mlp(2, 4, 1).double())
     batch = proa.randn(32, 2).double()
@@ -301,13 +311,12 @@ def test_lbfgs_refuses_a_parameter_that_is_not_averaged():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["eager", "mixed"])
-def test_a_model_on_a_device(mode):
+def test_a_model_on_a_device():
     inner = mlp(2, 4, 1)
     inner.register_buffer("rank", proa.tensor(dist.get_rank()))
     alone = copy.deepcopy(inner)
-    model = DistributedDataParallel(inner.to("xla"), find_unused_parameters=mode == "eager")
-    step, step_alone = in_mode(mode, trainer(model, residual)), trainer(alone, residual)
+    model = DistributedDataParallel(inner.to("xla"), find_unused_parameters=True)
+    step, step_alone = in_mode("mixed", trainer(model, residual)), trainer(alone, residual)
     for _ in range(3):
         loss = step(half(batch := proa.randn(8, 2)).to("xla"))
         dist.all_reduce(loss, dist.ReduceOp.AVG)

@@ -57,6 +57,17 @@ def test_a_rank_that_fails_before_it_joins_ends_the_job():
     assert job.returncode != 0 and "AssertionError: mine" in job.stderr
 
 
+@slow
+def test_processes_that_never_mean_to_join_are_left_alone():
+    script = """
+import os, time, proa.nn
+assert os.environ['PMI_RANK'] == '0'
+time.sleep(1)
+print('finished')
+"""
+    assert mpiexec(2, "-c", script, seconds=60).stdout == "finished\n"
+
+
 def test_another_launcher_is_refused():
     script = "os.environ['OMPI_COMM_WORLD_SIZE'] = '2'\ndist.init_process_group()"
     job = subprocess.run(
@@ -124,7 +135,7 @@ dist.init_process_group()
 x = proa.full((2**31 + 3,), dist.get_rank() + 1, dtype=proa.uint8)
 x[-1] = 10
 dist.all_reduce(x)
-assert (x[:-1].amin(), x[:-1].amax(), x[-1]) == (3, 3, 20)
+assert (x.numpy()[:-1].min(), x.numpy()[:-1].max(), x[-1]) == (3, 3, 20)
 x[-2] = x[2**30] = 7 + dist.get_rank()
 dist.broadcast(x, 1)
 assert (x[0], x[2**30], x[-2], x[-1]) == (3, 8, 8, 20)

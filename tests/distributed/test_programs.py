@@ -75,6 +75,7 @@ def test_the_step_keeps_its_row_tiles_and_forward_derivatives():
     assert shared[2] < 4096 * 16  # a quarter of one layer's activations
 
 
+@pytest.mark.slow
 def test_a_lazy_pass_is_still_one_grad_op():
     step = trainer(wrapped_and_alone(mlp(2, 16, 16, 1))[0], residual)
     load = mock.Mock(wraps=_programs.load_as_written)

@@ -8,13 +8,16 @@ import functools
 import io
 import math
 import os
+import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from proa import _C
 from proa._extras import install_command
+from proa._frames import is_library_frame
 from proa.distributed import _launcher
 from proa.distributed._channel import Channel
 
@@ -110,6 +113,23 @@ def _on_exception(channel: Channel, show: Callable[..., object], *exception: Any
         _abort(channel, report.getvalue())
 
 
+def _on_early_exception(pid: int, show: Callable[..., object], *exception: Any) -> None:
+    """MPICH leaves the others waiting to join a rank that has exited, unless a signal ended it."""
+    show(*exception)
+    frames = traceback.walk_tb(exception[2])
+    # Scripts that share nothing but their launcher must not end one another.
+    means_to_join = any(
+        "distributed" in name.split(".")
+        for frame, _ in frames
+        if not is_library_frame(frame)
+        for name in frame.f_code.co_names
+    )
+    if means_to_join and os.getpid() == pid and not _channels:
+        _pass_on_output("")
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
 def _leave(channel: Channel, owns_mpi: bool) -> None:
     """Ending is a last collective, so a rank that waits in any other one learns of it."""
     from mpi4py import MPI
@@ -130,11 +150,19 @@ def _leave(channel: Channel, owns_mpi: bool) -> None:
 def _abort(channel: Channel, report: str) -> None:
     from mpi4py import MPI
 
-    with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write("".join(f"[rank{channel.rank}]: {x}\n" for x in report.splitlines()))
-        sys.stderr.flush()
-        sys.stdout.flush()
+    _pass_on_output("".join(f"[rank{channel.rank}]: {line}\n" for line in report.splitlines()))
     if not MPI.Is_finalized():
-        time.sleep(_SECONDS_FOR_OUTPUT)
         MPI.COMM_WORLD.Abort(1)
         os._exit(1)  # MPICH only asks the launcher, and returns
+
+
+def _pass_on_output(last_words: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        sys.stderr.write(last_words)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    time.sleep(_SECONDS_FOR_OUTPUT)
+
+
+if os.environ.get("PMI_SIZE", "1") != "1":
+    sys.excepthook = functools.partial(_on_early_exception, os.getpid(), sys.excepthook)
