@@ -43,7 +43,7 @@ class RemovableHandle:
 class Watcher(Protocol):
     """Is told of a leaf's new `grad` after all its hooks, or at any later time in the pass."""
 
-    number: int  # of this watcher alone
+    number: int  # positive, and of this watcher alone
 
     def arrived(self, leaf: Tensor) -> None: ...
 
@@ -64,9 +64,11 @@ class Hooks:
     @property
     def serial(self) -> int:
         """Changes whenever the hooks do, and is 0 while there are none."""
+        watcher = self.watcher.number if self.watcher else 0
+        if not self.on_accumulation and not self.on_gradient:
+            return watcher
         numbers = tuple(itertools.chain(self.on_accumulation, *self.on_gradient.values()))
-        numbers += (-self.watcher.number - 1,) if self.watcher else ()
-        return hash(numbers) % 2**61 + 1 if numbers else 0
+        return hash((watcher, numbers)) % 2**61 + 1 if numbers else watcher
 
     def mapped(self, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> Hooks:
         """Without the watcher, which a recorder deals with itself."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from proa import _C
 from proa._C import Tensor
+from proa._placement import HOST, moved
 from proa.autograd import no_grad
 from proa.distributed._channel import Channel, Steps, Work
 from proa.distributed._groups import ProcessGroup
@@ -45,7 +46,7 @@ class Collective:
                 with no_grad():
                     deliver(work._result)
             return work
-        values, header = tensor.detach().cpu().contiguous(), self.title
+        values, header = moved(_C.ops.detach(tensor), HOST).contiguous(), self.title
         if self.transfer:
             values.data_ptr()  # lazy work runs now, so that its errors come before any message
             header += f" of {values.dtype.name}{squeezed(values.shape)}"

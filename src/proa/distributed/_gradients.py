@@ -21,7 +21,7 @@ from proa.distributed._channel import Channel, Steps, Work, progress
 from proa.distributed._collective import Collective, result_of
 from proa.distributed._groups import ProcessGroup
 from proa.distributed._tensors import spreading
-from proa.distributed._transfers import ReduceOp, reduced
+from proa.distributed._transfers import ReduceOp, memory, reduced
 
 _FIRST_BUCKET_BYTES = 1 << 20  # small, so that the ranks begin to talk early
 
@@ -54,13 +54,18 @@ class Bucket:
 def _averaged(names: list[str] | None, channel: Channel, flat: Tensor) -> Steps:
     """With `names`, each gradient must exist on all ranks or on none."""
     mean = yield from reduced(ReduceOp.AVG, channel, flat)
-    shares = mean[-len(names) :].tolist() if names else []
-    if uneven := [name for name, share in zip(names or (), shares, strict=True) if 0 < share < 1]:
+    if names and _last_bytes(mean, len(names)) != _last_bytes(flat, len(names)):
+        shares = zip(names, mean[-len(names) :].tolist(), strict=True)
+        uneven = [name for name, share in shares if 0 < share < 1]
         raise RuntimeError(
             f"DistributedDataParallel: only some ranks have a gradient for {', '.join(uneven)};"
             " pass find_unused_parameters=True if that is intended"
         )
     return mean
+
+
+def _last_bytes(vector: Tensor, count: int) -> bytes:
+    return bytes(memory(vector, vector.shape[0] - count, count))
 
 
 class Reducer:

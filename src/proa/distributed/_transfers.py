@@ -7,6 +7,7 @@ works, and an element's result depends neither on the rank nor on the tensor aro
 from __future__ import annotations
 
 import enum
+import functools
 from typing import TYPE_CHECKING
 
 from proa import _C
@@ -59,7 +60,7 @@ def gathered(channel: Channel, tensor: Tensor) -> Steps:
     result, count = _C.empty((channel.size, *tensor.shape), tensor.dtype), tensor.numel()
     if channel.comm and 0 < count * tensor.dtype.itemsize * channel.size <= _SENT_AT_ONCE:
         total = count * channel.size
-        yield channel.comm.Iallgather(_memory(tensor, 0, count), _memory(result, 0, total))
+        yield channel.comm.Iallgather(memory(tensor, 0, count), memory(result, 0, total))
         return result
     ops.copy_(ops.select(result, 0, channel.rank), tensor)
     for root in range(channel.size):
@@ -81,9 +82,9 @@ def reduced(op: ReduceOp, channel: Channel, tensor: Tensor) -> Steps:
     result, done = _C.empty((count,), dtype), 0
     while share := min(count - done, max(_REDUCED_AT_ONCE // dtype.itemsize, size)) // size:
         parts, span = _C.empty((size, share), dtype), share * size
-        yield comm.Ialltoall(_memory(tensor, done, span), _memory(parts, 0, span))
+        yield comm.Ialltoall(memory(tensor, done, span), memory(parts, 0, span))
         own = _combined(op, parts)
-        yield comm.Iallgather(_memory(own, 0, share), _memory(result, done, span))
+        yield comm.Iallgather(memory(own, 0, share), memory(result, done, span))
         done += span
     if done < count:
         result[done:] = yield from reduced(op, channel, tensor.reshape(-1)[done:])
@@ -104,11 +105,16 @@ def _spread(channel: Channel, tensor: Tensor, root: int) -> Steps:
     if channel.comm:
         count, most = tensor.numel(), _SENT_AT_ONCE // tensor.dtype.itemsize
         for first in range(0, count, most):
-            yield channel.comm.Ibcast(_memory(tensor, first, min(most, count - first)), root)
+            yield channel.comm.Ibcast(memory(tensor, first, min(most, count - first)), root)
 
 
-def _memory(tensor: Tensor, first: int, count: int) -> MPI.buffer:
+def memory(tensor: Tensor, first: int, count: int) -> MPI.buffer:
+    size = tensor.dtype.itemsize
+    return _buffer_type().fromaddress(tensor.data_ptr() + first * size, count * size)
+
+
+@functools.cache
+def _buffer_type() -> type[MPI.buffer]:
     from mpi4py import MPI
 
-    size = tensor.dtype.itemsize
-    return MPI.buffer.fromaddress(tensor.data_ptr() + first * size, count * size)
+    return MPI.buffer

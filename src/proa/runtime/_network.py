@@ -127,6 +127,7 @@ class Network:
         self._routine = Routine(self.program, self.program.constants, policy)
         self._planners = self._routine.planners
         self._types = [value.type for value in program.inputs]
+        self._fitting_signature = b""  # of the latest inputs of those types; quicker to compare
         self._run = self._run_routine
 
     @property
@@ -202,9 +203,16 @@ class Network:
 
     def _run_routine(self, inputs: Sequence[Any]) -> list[Any] | None:
         """Spares inputs of the very types that are declared the checks which word the errors."""
-        types = [_has_values(x) and (x.shape, x.dtype) for x in inputs]
-        if types != self._types or not self._routine or _C.recorder_for(None):
+        if not self._routine or _C.recorder_for(inputs):
             return None
+        try:
+            signature = _C.signature(inputs, None)
+        except TypeError:  # not all are tensors
+            signature = b""
+        if not signature or signature != self._fitting_signature:
+            if [_has_values(x) and (x.shape, x.dtype) for x in inputs] != self._types:
+                return None
+            self._fitting_signature = signature
         return list(self._routine.run(inputs, {}))
 
     def _check(self, inputs: Sequence[object]) -> None:
