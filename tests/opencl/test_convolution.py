@@ -1,6 +1,7 @@
 """Convolutions and their adjoints on OpenCL, against PyTorch."""
 
 import math
+import random
 
 import numpy as np
 import pytest
@@ -189,3 +190,22 @@ def test_a_network_uses_the_public_workload_and_reads_views():
     operands = normal(2, 3, 5, 4), normal(2, 3, 3, 3)
     net = check(backend_like("cpu"), function, *operands, tolerance=1e-6)
     assert list(map(type, net.workloads)) == [ClTransposeConvolution2dWorkload]
+
+
+@slow
+def test_random_transposed_convolutions():
+    """With a bias, and with sides that no forward convolution's gradient has."""
+    for seed in range(150):
+        draw = random.Random(seed)
+        size, kernel, stride, dilation = (tuple(draw.choices([1, 2, 3, 4, 6], k=2)) for _ in "1234")
+        spread = [(size[i] - 1) * stride[i] + (kernel[i] - 1) * dilation[i] + 1 for i in (0, 1)]
+        near = [draw.randint(-3, whole - 1) for whole in spread]
+        far = [draw.randint(-3, spread[i] - max(near[i], 0) - 1) for i in (0, 1)]
+        groups, layout = draw.choice([1, 2, 5, 17]), draw.choice(["NCHW", "NHWC"])
+        inputs, outputs = groups * draw.randint(1, 2), draw.randint(1, 3)
+        x = normal(2, inputs, *size) if layout == "NCHW" else normal(2, *size, inputs)
+        arrays = x, normal(inputs, outputs, *kernel), normal(groups * outputs)
+        window_ = stride, (*near, *far), dilation, groups, layout
+        with forced(WIDE, transposed=seed % 2):
+            found = run_on(backend_like("cpu"))(ops.conv_transpose2d, *arrays, *window_)
+        assert_close(found, conv_transpose(*map(exact, arrays), *window_))
