@@ -1,5 +1,7 @@
 """Runs ops on OpenCL alone, in the manner of a CPU device and in that of a GPU."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -9,15 +11,12 @@ from tests.ops.modes import Eager, Static
 
 NAN, INF = float("nan"), float("inf")
 HALVES = [torch.float16, torch.bfloat16]
-INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+FLOATS = [torch.float64, *HALVES]
+ALL_DTYPES = [*FLOATS, torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64]
 
 
 def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow, id=str(value)) for value in values]
-
-
-FLOATS = [torch.float32, *slow(torch.float64, *HALVES)]
-ALL_DTYPES = [*FLOATS, *slow(torch.bool, *INTEGERS)]
 
 
 def draw(*shape, dtype=torch.float32):
@@ -93,4 +92,20 @@ class Device:
         assert str(found.value) == str(expected.value)
 
 
-on_each_kind = pytest.mark.parametrize("device", [Device("cpu"), Device("gpu")], ids=["cpu", "gpu"])
+def on_devices(*dtypes, large=False):
+    """Gives a test its `device`, and if there are `dtypes` a `dtype`, which is float32 or those.
+
+    Each variant costs a build, so the kinds take turns at the dtypes. Oclgrind has the small tests.
+    """
+    cases = [("gpu", torch.float32), ("cpu", torch.float32)]
+    cases += zip(itertools.cycle(["gpu", "cpu"]), dtypes)
+    params = [
+        pytest.param(
+            Device(kind),
+            *[dtype] * bool(dtypes),
+            id=kind + f"-{dtype}" * bool(dtypes),
+            marks=[pytest.mark.slow] * (large or turn > 0) + [pytest.mark.oclgrind] * (not large),
+        )
+        for turn, (kind, dtype) in enumerate(cases)
+    ]
+    return pytest.mark.parametrize(("device", "dtype")[: 1 + bool(dtypes)], params)

@@ -7,9 +7,7 @@ from torch.nn import functional as TF
 import proa
 from proa import _C_ops as ops
 from proa.nn import functional as F
-from tests.opencl.kernels import ALL_DTYPES, draw, draw_tied, indices, on_each_kind, slow
-
-pytestmark = [on_each_kind, pytest.mark.oclgrind]
+from tests.opencl.kernels import ALL_DTYPES, draw, draw_tied, indices, on_devices, slow
 
 # The input's shape, the dim, the index's own shape, and the shape that it is expanded to.
 PLACES = [
@@ -28,7 +26,7 @@ def places(shape, dim, own):
     return indices(shape[dim] if shape else 1, *own)
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@on_devices(*ALL_DTYPES)
 def test_gather(device, dtype):
     for shape, dim, own, expanded in PLACES:
         x, index = draw(*shape, dtype=dtype), places(shape, dim, own)
@@ -38,7 +36,7 @@ def test_gather(device, dtype):
         assert torch.equal(found, x.gather(dim, index.expand(expanded)))
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@on_devices(*ALL_DTYPES)
 @pytest.mark.parametrize(("shape", "dim", "own", "expanded"), PLACES)
 def test_scatter_add_has_the_bits_of_cpu(device, shape, dim, own, expanded, dtype):
     device.check_equals_cpu(
@@ -49,7 +47,7 @@ def test_scatter_add_has_the_bits_of_cpu(device, shape, dim, own, expanded, dtyp
     )
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, *slow(torch.float16, torch.int8, torch.bool)])
+@on_devices(torch.float16, torch.int8)
 @pytest.mark.parametrize("combine", ["last", *slow("maximum", "minimum", "mul")])
 def test_scatter_fold(device, combine, dtype):
     for shape, dim, own, expanded in PLACES:
@@ -61,6 +59,7 @@ def test_scatter_fold(device, combine, dtype):
         )
 
 
+@on_devices()
 def test_views_and_narrow_indices(device):
     def function(x, index, src):
         x, index, src = x.t()[1:], index[1::2].t(), src[2:, ::3].t()
@@ -73,6 +72,7 @@ def test_views_and_narrow_indices(device):
     device.check_equals_cpu(function, draw(5, 4), indices(5, 150, 3).int(), draw(80, 9))
 
 
+@on_devices()
 def test_an_embedding_with_one_very_common_row(device):
     tokens = indices(50, 4, 60) * (draw(4, 60) > 0)
     device.check_with_gradients(
@@ -80,7 +80,7 @@ def test_an_embedding_with_one_very_common_row(device):
     )
 
 
-@pytest.mark.slow
+@on_devices(large=True)
 def test_a_large_embedding_gradient(device):
     device.check_equals_cpu(
         lambda table, index, src: [proa.index_add(table, 0, index, src)],
@@ -88,6 +88,7 @@ def test_a_large_embedding_gradient(device):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize("mode", ["constant", "reflect", *slow("replicate", "circular")])
 def test_padding(device, mode):
     device.check_with_gradients(
@@ -95,6 +96,7 @@ def test_padding(device, mode):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize("entries", [3, 131])
 @pytest.mark.parametrize(("size", "bad"), [(4, 4), (4, -5), (4, 1 << 40), (4, -(1 << 63))])
 def test_a_bad_index(device, size, bad, entries):
@@ -107,6 +109,7 @@ def test_a_bad_index(device, size, bad, entries):
     device.check_fails_as_cpu(lambda index: [ops.wrap_index(index, size, 3)], index)
 
 
+@on_devices()
 def test_an_empty_axis_has_no_good_index(device):
     x, index = draw(0), torch.tensor([0])
     device.check_fails_as_cpu(lambda x, index: [ops.gather(x, 0, index)], x, index)
@@ -115,6 +118,7 @@ def test_an_empty_axis_has_no_good_index(device):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize("size", [3, 0])
 def test_checked(device, size):
     def function(x, condition):

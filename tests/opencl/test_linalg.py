@@ -5,12 +5,8 @@ import torch
 
 from proa import _C_ops as ops
 from proa import runtime
-from tests.opencl.kernels import INF, NAN, draw, on_each_kind, slow
+from tests.opencl.kernels import INF, NAN, draw, on_devices, slow
 from tests.ops.modes import run
-
-pytestmark = [on_each_kind, pytest.mark.oclgrind]
-
-DTYPES = [torch.float32, *slow(torch.float64)]
 
 
 def well_conditioned(*shape, dtype=torch.float32):
@@ -19,7 +15,7 @@ def well_conditioned(*shape, dtype=torch.float32):
     )
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@on_devices(torch.float64)
 @pytest.mark.parametrize(
     ("size", "width"),
     [(5, 4), *[pytest.param(*x, marks=pytest.mark.slow) for x in [(1, 1), (19, 35)]]],
@@ -37,7 +33,7 @@ def test_triangular_solve(device, size, width, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@on_devices(torch.float64)
 @pytest.mark.parametrize("size", [5, *slow(1, 19)])
 def test_cholesky_and_lu(device, size, dtype):
     a = well_conditioned(2, size, size, dtype=dtype)
@@ -49,7 +45,7 @@ def test_cholesky_and_lu(device, size, dtype):
     torch.testing.assert_close([factors, *order], [expected, *expected_order])
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@on_devices(torch.float64)
 @pytest.mark.parametrize("shape", [(2, 6, 4), (4, 5), *slow((3, 0), (1, 1), (19, 17))])
 def test_qr(device, shape, dtype):
     device.check_close(
@@ -59,6 +55,7 @@ def test_qr(device, shape, dtype):
     )
 
 
+@on_devices()
 def test_matrices_that_are_refused(device):
     batch = torch.eye(5).repeat(3, 1, 1)
     batch[1, 2, 2] = batch[1, 4, 4] = 0
@@ -70,6 +67,7 @@ def test_matrices_that_are_refused(device):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize(
     "function", [ops.eigh_factors, ops.svd_factors, lambda x: [ops.log_gamma(x, 9)]]
 )
@@ -78,7 +76,7 @@ def test_what_is_left_is_refused(device, function):
         device.run(function, torch.eye(2))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@on_devices(torch.float64)
 @pytest.mark.parametrize("order", [0, 1, 2, 3, 8])
 def test_log_gamma(device, order, dtype):
     ordinary = [-7.3, -2.25, -0.1, 1e-3, 0.5, 1.4616321, 3, 9.9, 10.1, 1e4]

@@ -12,16 +12,14 @@ from tests.opencl.kernels import (
     draw,
     draw_tied,
     indices,
-    on_each_kind,
+    on_devices,
     slow,
 )
-
-pytestmark = [on_each_kind, pytest.mark.oclgrind]
 
 LINES = [((1,), 0), ((3, 17), 1), ((2, 203, 3), 1), ((1201,), 0)]
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@on_devices(*ALL_DTYPES)
 @pytest.mark.parametrize(("shape", "dim"), LINES)
 def test_ranks(device, shape, dim, dtype):
     x, size = draw_tied(*shape, dtype=dtype), shape[dim]
@@ -35,7 +33,7 @@ def test_ranks(device, shape, dim, dtype):
     assert torch.equal(found[0], x.argsort(dim=dim, stable=True))
 
 
-@pytest.mark.slow
+@on_devices(large=True)
 def test_a_long_sort(device):
     x = draw(2, 20011)
     found, top = device.run(lambda x: [proa.sort(x)[0], proa.topk(x, 4100)[0]], x)
@@ -43,7 +41,7 @@ def test_a_long_sort(device):
     assert torch.equal(top, x.topk(4100).values)
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@on_devices(*ALL_DTYPES)
 @pytest.mark.parametrize("size", [0, 1, 2, 131])
 def test_searches(device, size, dtype):
     device.check_equals_cpu(
@@ -55,7 +53,7 @@ def test_searches(device, size, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", ALL_DTYPES)
+@on_devices(*ALL_DTYPES)
 @pytest.mark.parametrize(("shape", "dim"), [((), 0), *LINES])
 def test_the_places_of_extremes(device, shape, dim, dtype):
     def function(x):
@@ -67,7 +65,7 @@ def test_the_places_of_extremes(device, shape, dim, dtype):
         device.check_equals_cpu(function, x)
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, *slow(torch.int64)])
+@on_devices(*FLOATS, torch.int64)
 @pytest.mark.parametrize(("shape", "dim"), LINES)
 def test_a_recurrence_has_the_bits_of_cpu(device, shape, dim, dtype):
     term = draw(*shape, dtype=dtype)
@@ -77,6 +75,7 @@ def test_a_recurrence_has_the_bits_of_cpu(device, shape, dim, dtype):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize(("shape", "dim"), LINES)
 def test_running_sums(device, shape, dim):
     def sums(factor, term):
@@ -89,6 +88,7 @@ def test_running_sums(device, shape, dim):
     )
 
 
+@on_devices()
 def test_running_sums_stand_still_at_zeros(device):
     chances = draw(1201).clamp(min=0)
     (sums,) = device.run(lambda x: [ops.linear_scan(ops.full((1200,), 1, x.dtype), x, 0)], chances)
@@ -96,6 +96,7 @@ def test_running_sums_stand_still_at_zeros(device):
     assert (sums.diff()[chances[1:] == 0] == 0).all()
 
 
+@on_devices()
 def test_large_factors_after_a_zero_do_not_overflow(device):
     factor, term = torch.full((1200,), 1e30), torch.zeros(1201)
     factor[300:600], term[0], factor[0] = 1, 5, 0
@@ -103,6 +104,7 @@ def test_large_factors_after_a_zero_do_not_overflow(device):
     assert not found[1:].any()
 
 
+@on_devices()
 @pytest.mark.parametrize("dtype", [torch.int64, *slow(torch.bool, torch.uint8)])
 @pytest.mark.parametrize("size", [0, 5, 1201])
 def test_repeated_positions(device, size, dtype):
@@ -111,6 +113,7 @@ def test_repeated_positions(device, size, dtype):
     assert torch.equal(found, torch.repeat_interleave(counts.long()))
 
 
+@on_devices()
 @pytest.mark.parametrize("padding", [0, 400])
 @pytest.mark.parametrize(
     ("counts", "total"), [([1, 2], 4), ([1, 2], 0), ([], 1), ([3, -2, -1], 0), ([1 << 62] * 2, 1)]
@@ -120,6 +123,7 @@ def test_bad_counts(device, counts, total, padding):
     device.check_fails_as_cpu(lambda x: [ops.repeated_positions(x, total)], counts)
 
 
+@on_devices()
 @pytest.mark.slow
 def test_shapes_that_depend_on_data(device):
     x = (draw(9, 31) * 2).round()

@@ -4,10 +4,8 @@ from torch.nn import functional as TF
 
 from proa import _C_ops as ops
 from proa.nn import functional as F
-from tests.opencl.kernels import FLOATS, draw, draw_tied, on_each_kind, slow
+from tests.opencl.kernels import FLOATS, draw, draw_tied, on_devices
 from tests.ops.modes import run
-
-pytestmark = [on_each_kind, pytest.mark.oclgrind]
 
 # A shape, and the kernel's size, stride, padding, dilation and `ceil_mode`.
 WINDOWS = [
@@ -20,7 +18,7 @@ WINDOWS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, *slow(torch.uint8, torch.int64)])
+@on_devices(*FLOATS, torch.uint8, torch.int64)
 @pytest.mark.parametrize(("shape", "window"), WINDOWS)
 def test_max_pooling_chooses_as_cpu_does(device, shape, window, dtype):
     x = draw_tied(*shape, dtype=dtype)
@@ -32,7 +30,7 @@ def test_max_pooling_chooses_as_cpu_does(device, shape, window, dtype):
         device.check_equals_cpu(lambda grad, x: [ops.max_pool_grad(grad, x, *window)], grad, x)
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@on_devices(*FLOATS)
 @pytest.mark.parametrize(("shape", "window"), WINDOWS)
 def test_average_pooling_divides_as_cpu_does(device, shape, window, dtype):
     def with_adjoints(x):
@@ -48,6 +46,7 @@ def test_average_pooling_divides_as_cpu_does(device, shape, window, dtype):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize(
     ("name", "shape", "arguments"),
     [
@@ -68,11 +67,12 @@ def test_against_pytorch(device, name, shape, arguments):
     )
 
 
+@on_devices()
 def test_the_gradient_of_no_windows_is_zero(device):
     device.check_equals_cpu(lambda grad: [ops.adaptive_avg_pool_grad(grad, (3, 4))], draw(2, 0, 2))
 
 
-@pytest.mark.slow
+@on_devices(large=True)
 def test_rows_that_several_work_items_share(device):
     device.check_with_gradients(
         lambda x: F.max_pool1d(x, 3, 1), lambda x: TF.max_pool1d(x, 3, 1), draw(1, 2, 4101)

@@ -10,12 +10,10 @@ from proa import runtime
 from proa.backends.opencl import ClLogSoftmaxWorkload
 from proa.nn import functional as F
 from tests.opencl.devices import backend_like
-from tests.opencl.kernels import FLOATS, INF, NAN, draw, indices, on_each_kind
-
-pytestmark = [on_each_kind, pytest.mark.oclgrind]
+from tests.opencl.kernels import FLOATS, INF, NAN, Device, draw, indices, on_devices
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@on_devices(*FLOATS)
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(
     ("shape", "dim", "beta"),
@@ -36,13 +34,23 @@ def test_softmaxes(device, name, shape, dim, beta, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(2, 1), (3, 67), (2, 4099), (2, 70, 3), (1, 600, 9)])
-def test_every_size_of_team(device, shape):
-    device.check_with_gradients(
-        lambda x: ops.log_softmax(x, 1), lambda x: x.log_softmax(1), draw(*shape)
+@pytest.mark.oclgrind
+@pytest.mark.parametrize(("kind", "shape"), [("gpu", (2, 2051)), ("mobile", (1, 517, 5))])
+def test_every_size_of_team(kind, shape, every_candidate):
+    for _ in every_candidate():
+        Device(kind).check_close(
+            lambda x: [ops.log_softmax(x, 1)], lambda x: [x.log_softmax(1)], draw(*shape)
+        )
+
+
+@pytest.mark.slow
+def test_a_device_without_int64_takes_the_parts():
+    Device("embedded").check_close(
+        lambda x: [ops.softmax(x, 1)], lambda x: [x.softmax(1)], draw(3, 5)
     )
 
 
+@on_devices()
 @pytest.mark.parametrize("width", [3, 301])
 def test_softmaxes_of_extreme_rows(device, width):
     x = draw(6, width)
@@ -52,12 +60,13 @@ def test_softmaxes_of_extreme_rows(device, width):
         torch.testing.assert_close(found, getattr(torch, name)(x, 1), equal_nan=True)
 
 
+@on_devices()
 def test_a_log_probability_close_to_zero_keeps_its_digits(device):
     (found,) = device.run(lambda x: [ops.log_softmax(x, 0)], torch.tensor([20.0, 0.0]))
     assert found[0].item() == pytest.approx(-2.0611536e-9, rel=1e-6, abs=0)
 
 
-@pytest.mark.slow
+@on_devices(large=True)
 def test_the_error_does_not_grow_with_a_line(device):
     x = torch.full((3_000_001,), -0.1)
     x[0] = 0
@@ -65,6 +74,7 @@ def test_the_error_does_not_grow_with_a_line(device):
     torch.testing.assert_close(found.double(), x.double().softmax(0), rtol=1e-6, atol=0)
 
 
+@on_devices()
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 def test_empty_lines(device, shape):
     device.check_with_gradients(
@@ -77,6 +87,7 @@ def test_empty_lines(device, shape):
     )
 
 
+@on_devices()
 def test_log_softmax_by_hand(device):
     backend, x = backend_like(device.kind), draw(2, 5, 11)
     input, output = (backend.create_handle(x.shape, proa.float32) for _ in range(2))
@@ -92,7 +103,7 @@ def test_log_softmax_by_hand(device):
         )
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@on_devices(*FLOATS)
 @pytest.mark.parametrize("classes", [3, 301])
 def test_cross_entropy(device, classes, dtype):
     device.check_with_gradients(
@@ -103,6 +114,7 @@ def test_cross_entropy(device, classes, dtype):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize(("classes", "label"), [(3, 3), (3, -1), (301, 1 << 40)])
 def test_a_bad_label(device, classes, label):
     x, index = draw(1, classes), torch.tensor([[label]])
@@ -112,7 +124,7 @@ def test_a_bad_label(device, classes, label):
     )
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
+@on_devices(*FLOATS)
 @pytest.mark.parametrize(("shape", "rank"), [((3, 301), 1), ((37, 2, 3), 2)])
 def test_norms(device, shape, rank, dtype):
     sides = shape[-rank:]
@@ -134,6 +146,7 @@ def test_norms(device, shape, rank, dtype):
     )
 
 
+@on_devices()
 def test_only_the_affine_gradients_of_a_norm(device):
     x = draw(37, 6)
     device.check_close(
@@ -143,6 +156,7 @@ def test_only_the_affine_gradients_of_a_norm(device):
     )
 
 
+@on_devices()
 @pytest.mark.parametrize("width", [4, 301])
 def test_layer_norm_far_from_zero(device, width):
     x = 40000 + torch.stack([torch.arange(width) % 4, draw(width)])

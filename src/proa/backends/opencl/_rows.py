@@ -65,7 +65,8 @@ class LinesWorkload(KernelWorkload[Q]):
         vectors = extent.size if extent.inner > 1 else ceil_div(extent.size, self.lanes)
         teams = [team for team in _TEAMS if team * _VECTORS_FOR_EACH_MEMBER <= vectors]
         # Along an inner axis, it is work-items on their own that read neighbouring addresses.
-        return [0, *teams] if extent.inner > 1 and self.fills_device(shares) else [*teams, 0]
+        gains_little = extent.inner > 1 or not self.device.has_local_memory
+        return [0, *teams] if gains_little and self.fills_device(shares) else [*teams, 0]
 
 
 class _SoftmaxWorkload(LinesWorkload[Q]):
