@@ -4,7 +4,7 @@ from torch.nn import functional as TF
 
 from proa import _C_ops as ops
 from proa.nn import functional as F
-from tests.opencl.kernels import FLOATS, draw, draw_tied, on_devices
+from tests.opencl.kernels import FLOATS, INF, draw, draw_tied, on_devices
 from tests.ops.modes import run
 
 # A shape, and the kernel's size, stride, padding, dilation and `ceil_mode`.
@@ -76,4 +76,16 @@ def test_the_gradient_of_no_windows_is_zero(device):
 def test_rows_that_several_work_items_share(device):
     device.check_with_gradients(
         lambda x: F.max_pool1d(x, 3, 1), lambda x: TF.max_pool1d(x, 3, 1), draw(1, 2, 4101)
+    )
+
+
+@on_devices()
+@pytest.mark.parametrize("windows", [1, 2])
+def test_an_infinite_element_of_a_large_window(device, windows):
+    x = draw(2, 1, 2 * 301)
+    x[0, 0, 0] = INF
+    device.check_close(
+        lambda x: [ops.adaptive_avg_pool(x, (windows,))],
+        lambda x: [TF.adaptive_avg_pool1d(x, windows)],
+        x,
     )

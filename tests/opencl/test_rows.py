@@ -21,15 +21,18 @@ from tests.opencl.kernels import FLOATS, INF, NAN, Device, draw, indices, on_dev
         ((3, 301), -1, 1.0),
         ((5, 3), 1, -2.5),
         ((2, 5, 11), 1, 0.5),
-        ((2, 5, 11), 0, 0.0),
+        ((2, 5, 13), 0, 0.0),
         ((), 0, 1.0),
     ],
 )
 def test_softmaxes(device, name, shape, dim, beta, dtype):
-    device.check_with_gradients(
-        lambda x: getattr(ops, name)(x, dim, beta),
-        lambda x: getattr(torch, name)(x * beta, dim),
-        draw(*shape, dtype=dtype),
+    x = draw(*shape, dtype=dtype)
+    forward, backward = getattr(torch, name), getattr(torch, f"_{name}_backward_data")
+    slopes = getattr(ops, f"{name}_grad")
+    device.check_close(
+        lambda x, g, out: [getattr(ops, name)(x, dim, beta), slopes(g, dim, beta, out)],
+        lambda x, g, out: [forward(x * beta, dim), backward(g, out, dim, g.dtype) * beta],
+        *(x, x.cos(), forward(x * beta, dim)),
     )
 
 

@@ -52,10 +52,11 @@ class ClNormGradWorkload(_NormWorkload):
     def _sum_columns(
         self, moments: ClTensorHandle, *results: ClTensorHandle | None
     ) -> list[Launch]:
-        (lines, size, _), source = self.extent, self.lines_source("norms")
+        (lines, size, _), lanes = self.extent, self.lanes(self.extent)
+        source = self.lines_source("norms", self.extent)
         span = math.isqrt(lines) + 1 if self.device.is_gpu else _CPU_LINES
-        count, bundles = ceil_div(lines, span), ceil_div(size, self.lanes)
-        parts = self.temporary((count, bundles, 2, self.lanes), moments.dtype)
+        count, bundles = ceil_div(lines, span), ceil_div(size, lanes)
+        parts = self.temporary((count, bundles, 2, lanes), moments.dtype)
         tensors = (*self.inputs[:2], moments, parts)
         return [
             self.launch(source, "affine_grad_parts", count * bundles, lines, size, span, *tensors),

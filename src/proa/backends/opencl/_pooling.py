@@ -16,6 +16,7 @@ from proa.backends.opencl._rows import LinesWorkload
 from proa.backends.opencl._source import element, number
 from proa.backends.opencl._workload import runs
 from proa.rules import dtypes
+from proa.rules.dtypes import compute_dtype
 
 _AXES = 3
 _LARGEST_PLANE = (1 << 31) - 1
@@ -76,13 +77,26 @@ class _PoolingWorkload(LinesWorkload[OneOp]):
         return number(getattr(self.parameters, "divisor", 0), self.dtype)
 
     def over_windows(self, name: str, *arguments: Argument) -> Launch:
-        return self._over([len(axis.reaches) for axis in self.axes], name, *arguments)
+        return self._launch(name, self._stretches([len(x.reaches) for x in self.axes]), *arguments)
 
-    def over_elements(self, name: str, *arguments: Argument) -> Launch:
+    def share_out(self, grad: ClTensorHandle, places: ClTensorHandle | None) -> Launch:
+        """Each window's gradient goes to its place, or without `places` to all of its elements."""
+        arguments = (grad, places, self.divisor, self.outputs[0])
+        # Handing out stores every step, which for 16-bit floats would round it.
+        if not self.device.is_gpu and compute_dtype(self.dtype) is self.dtype:
+            return self._launch("hand_out_shares", self.planes, *arguments)
         covers = self._ints(np.concatenate([axis.covers() for axis in self.axes]))
-        return self._over([axis.size for axis in self.axes], name, covers, *arguments)
+        items = self._stretches([axis.size for axis in self.axes])
+        return self._launch("collect_shares", items, covers, *arguments)
 
-    def _over(self, sides: Sequence[int], name: str, *arguments: Argument) -> Launch:
+    @property
+    def span(self) -> int:
+        return 1 if self.device.is_gpu else super().span
+
+    def _stretches(self, sides: Sequence[int]) -> int:
+        return self.planes * math.prod(sides[:-1]) * ceil_div(sides[-1], self.span)
+
+    def _launch(self, name: str, items: int, *arguments: Argument) -> Launch:
         dtype = self.inputs[0].dtype
         if dtype.is_floating_point:
             source = source_for(dtype, "totals", "pooling", header=element("TERM", dtype))
@@ -90,9 +104,7 @@ class _PoolingWorkload(LinesWorkload[OneOp]):
             source = source_for(dtype, "pooling")
         geometry = np.array([(x.size, len(x.reaches), x.dilation) for x in self.axes]).T
         tables = map(self._ints, (geometry, np.concatenate([x.reaches for x in self.axes])))
-        span = 1 if self.device.is_gpu else self.span
-        items = self.planes * math.prod(sides[:-1]) * ceil_div(sides[-1], span)
-        return self.launch(source, name, items, self.planes, span, *tables, *arguments)
+        return self.launch(source, name, items, self.planes, self.span, *tables, *arguments)
 
     def _ints(self, array: NDArray[np.int64]) -> ClTensorHandle:
         return self.table(np.ascontiguousarray(array, np.int32))
@@ -115,7 +127,7 @@ class ClMaxPoolGradWorkload(_PoolingWorkload):
         places = self.temporary(grad.shape, dtypes.int64)
         return [
             self.over_windows("find_largest", input, None, places),
-            self.over_elements("route_to_largest", grad, places, self.outputs[0]),
+            self.share_out(grad, places),
         ]
 
 
@@ -137,4 +149,4 @@ class ClAvgPoolGradWorkload(_PoolingWorkload):
     def configure(self) -> Sequence[Launch]:
         (grad,), (slopes,) = self.inputs, self.outputs
         self.lay_out(slopes, grad)
-        return [self.over_elements("spread", grad, self.divisor, slopes)]
+        return [self.share_out(grad, None)]

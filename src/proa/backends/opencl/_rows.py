@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from proa.backends.opencl._kernels import (
     Extent,
@@ -21,37 +22,41 @@ from proa.runtime import LogSoftmaxQueueDescriptor
 
 _TEAMS = (256, 128, 64, 32, 16, 8)
 _VECTORS_FOR_EACH_MEMBER = 2
+_LONG_RUN = 64
+_WIDEST = 16
 
 
 class LinesWorkload(KernelWorkload[Q]):
     """Launches the kernels that build on lines.cl."""
 
+    functions: ClassVar[tuple[str, ...]] = ()  # the elementwise ops that they call
+
     @property
     def dtype(self) -> DType:
         return self.outputs[0].dtype
 
-    @property
-    def lanes(self) -> int:
-        """A GPU loads 16 bytes at once, though it prefers no vectors for arithmetic."""
-        return max(self.device.vector_width, 4)
+    def lanes(self, extent: Extent) -> int:
+        """A GPU loads 16 bytes at once. A CPU spreads a loop's cost over two vectors, if it can."""
+        native = max(self.device.vector_width, 4)
+        neighbours = extent.inner if extent.inner > 1 else extent.size
+        doubles = not self.device.is_gpu and neighbours >= _LONG_RUN
+        return min(2 * native, _WIDEST) if doubles else native
 
-    def lines_source(self, file: str, team: bool = False, across: bool = False) -> str:
-        header = defines(LANES=self.lanes, TEAM=team, ACROSS=across)
-        header += element("TERM", self.dtype, self.lanes) + self.functions()
+    def lines_source(self, file: str, extent: Extent, team: bool = False) -> str:
+        lanes = self.lanes(extent)
+        header = defines(LANES=lanes, TEAM=team, ACROSS=extent.inner > 1)
+        header += element("TERM", self.dtype, lanes)
+        header += "".join(maths(op_type, self.dtype, lanes) for op_type in self.functions)
         return source_for(self.dtype, "totals", "lines", file, header=header)
-
-    def functions(self) -> str:
-        """What else the kernels call."""
-        return ""
 
     def along_lines(
         self, file: str, name: str, extent: Extent, *arguments: Argument
     ) -> Sequence[Launch]:
-        shares = extent.outer * ceil_div(extent.inner, self.lanes)
-        vector_bytes = self.lanes * compute_dtype(self.dtype).itemsize
+        shares = extent.outer * ceil_div(extent.inner, self.lanes(extent))
+        vector_bytes = self.lanes(extent) * compute_dtype(self.dtype).itemsize
 
         def launches(team: int) -> list[Launch]:
-            source = self.lines_source(file, team > 0, extent.inner > 1)
+            source = self.lines_source(file, extent, team > 0)
             shared = [Local(team * vector_bytes)] if team else []
             return [self.launch(source, name, shares, *shared, *extent, *arguments, group=team)]
 
@@ -62,7 +67,7 @@ class LinesWorkload(KernelWorkload[Q]):
         """How many work-items might share a line, the best guess first. 0 is one, on its own."""
         if not self.device.is_gpu:
             return [0]
-        vectors = extent.size if extent.inner > 1 else ceil_div(extent.size, self.lanes)
+        vectors = extent.size if extent.inner > 1 else ceil_div(extent.size, self.lanes(extent))
         teams = [team for team in _TEAMS if team * _VECTORS_FOR_EACH_MEMBER <= vectors]
         # Along an inner axis, it is work-items on their own that read neighbouring addresses.
         gains_little = extent.inner > 1 or not self.device.has_local_memory
@@ -70,8 +75,7 @@ class LinesWorkload(KernelWorkload[Q]):
 
 
 class _SoftmaxWorkload(LinesWorkload[Q]):
-    def functions(self) -> str:
-        return maths("exp", self.dtype, self.lanes) + maths("log1p", self.dtype, self.lanes)
+    functions = ("exp", "log1p")
 
     def scaled(self, name: str, logarithm: bool) -> Sequence[Launch]:
         extent = Extent.around(self.outputs[0].shape, self.parameters.dim)

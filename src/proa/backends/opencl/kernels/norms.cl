@@ -6,7 +6,7 @@ typedef struct {
   work center, residue, scale;
 } Moments;
 
-Moments measure(global const item* x, work eps, bool centered, Lines lines) {
+INLINE Moments measure(global const item* x, work eps, bool centered, Lines lines) {
   Total sum = NO_TERMS, distances = NO_TERMS, squares = NO_TERMS;
   if (centered) {
     FOR_EACH(i, lines) add_term(&sum, read_at(x, lines, i));

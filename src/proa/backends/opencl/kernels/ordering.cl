@@ -58,6 +58,7 @@ kernel void find_extremes(long count, long size, long inner, long entries, long 
   for (long i = own / inner % members; i < entries; i += members) {
     const long place = candidates ? candidates[(block * entries + i) * inner + column] : i;
     const work next = load(x, place * inner);
+    if (found != LONG_MAX && (largest ? next < best : next > best)) continue;
     const bool beats = (largest ? next > best : next < best) || (is_nan(next) && !is_nan(best));
     const bool ties = next == best || (is_nan(next) && is_nan(best));
     if (found == LONG_MAX || beats || (ties && place < found)) {

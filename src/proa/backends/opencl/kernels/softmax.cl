@@ -5,7 +5,7 @@ typedef struct {
   lanes peak, total, level;  // `level` is the logarithm of `total`
 } Terms;
 
-Terms add_up_terms(global const item* x, work beta, Lines lines) {
+INLINE Terms add_up_terms(global const item* x, work beta, Lines lines) {
   const work sign = beta < 0 ? -1 : 1;
   lanes highest = -INFINITY;
   FOR_EACH(i, lines) {
