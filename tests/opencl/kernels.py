@@ -92,10 +92,11 @@ class Device:
         assert str(found.value) == str(expected.value)
 
 
-def on_devices(*dtypes, large=False):
+def on_devices(*dtypes, simulated=True):
     """Gives a test its `device`, and if there are `dtypes` a `dtype`, which is float32 or those.
 
-    Each variant costs a build, so the kinds take turns at the dtypes. Oclgrind has the small tests.
+    Each variant costs a build, so the kinds take turns at the dtypes. A test that is too large for
+    Oclgrind, or has a kernel that it cannot load, is not `simulated`, and is slow.
     """
     cases = [("gpu", torch.float32), ("cpu", torch.float32)]
     cases += zip(itertools.cycle(["gpu", "cpu"]), dtypes)
@@ -104,7 +105,8 @@ def on_devices(*dtypes, large=False):
             Device(kind),
             *[dtype] * bool(dtypes),
             id=kind + f"-{dtype}" * bool(dtypes),
-            marks=[pytest.mark.slow] * (large or turn > 0) + [pytest.mark.oclgrind] * (not large),
+            marks=[pytest.mark.slow] * (turn > 0 or not simulated)
+            + [pytest.mark.oclgrind] * simulated,
         )
         for turn, (kind, dtype) in enumerate(cases)
     ]

@@ -59,6 +59,7 @@ def test_scatter_fold(device, combine, dtype):
         )
 
 
+@pytest.mark.slow
 @on_devices()
 def test_views_and_narrow_indices(device):
     def function(x, index, src):
@@ -80,7 +81,7 @@ def test_an_embedding_with_one_very_common_row(device):
     )
 
 
-@on_devices(large=True)
+@on_devices(simulated=False)
 def test_a_large_embedding_gradient(device):
     device.check_equals_cpu(
         lambda table, index, src: [proa.index_add(table, 0, index, src)],
@@ -88,8 +89,8 @@ def test_a_large_embedding_gradient(device):
     )
 
 
-@on_devices()
-@pytest.mark.parametrize("mode", ["constant", "reflect", *slow("replicate", "circular")])
+@on_devices(simulated=False)
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
 def test_padding(device, mode):
     device.check_with_gradients(
         lambda x: F.pad(x, (2, 1), mode), lambda x: TF.pad(x, (2, 1), mode), draw(2, 3, 5)

@@ -5,7 +5,7 @@ import torch
 
 from proa import _C_ops as ops
 from proa import runtime
-from tests.opencl.kernels import INF, NAN, draw, on_devices, slow
+from tests.opencl.kernels import INF, NAN, draw, on_devices
 from tests.ops.modes import run
 
 
@@ -15,10 +15,11 @@ def well_conditioned(*shape, dtype=torch.float32):
     )
 
 
+@pytest.mark.slow
 @on_devices(torch.float64)
 @pytest.mark.parametrize(
     ("size", "width"),
-    [(5, 4), *[pytest.param(*x, marks=pytest.mark.slow) for x in [(1, 1), (19, 35)]]],
+    [(5, 4), (1, 1), (19, 35)],
 )
 def test_triangular_solve(device, size, width, dtype):
     flags = [(upper, unit) for upper in (False, True) for unit in (False, True)]
@@ -33,8 +34,9 @@ def test_triangular_solve(device, size, width, dtype):
     )
 
 
+@pytest.mark.slow
 @on_devices(torch.float64)
-@pytest.mark.parametrize("size", [5, *slow(1, 19)])
+@pytest.mark.parametrize("size", [5, 1, 19])
 def test_cholesky_and_lu(device, size, dtype):
     a = well_conditioned(2, size, size, dtype=dtype)
     device.check_close(
@@ -45,8 +47,9 @@ def test_cholesky_and_lu(device, size, dtype):
     torch.testing.assert_close([factors, *order], [expected, *expected_order])
 
 
+@pytest.mark.slow
 @on_devices(torch.float64)
-@pytest.mark.parametrize("shape", [(2, 6, 4), (4, 5), *slow((3, 0), (1, 1), (19, 17))])
+@pytest.mark.parametrize("shape", [(2, 6, 4), (4, 5), (3, 0), (1, 1), (19, 17)])
 def test_qr(device, shape, dtype):
     device.check_close(
         lambda a: [*ops.qr_factors(a, False), *ops.qr_factors(a, True)],
@@ -55,6 +58,7 @@ def test_qr(device, shape, dtype):
     )
 
 
+@pytest.mark.slow
 @on_devices()
 def test_matrices_that_are_refused(device):
     batch = torch.eye(5).repeat(3, 1, 1)
@@ -76,6 +80,7 @@ def test_what_is_left_is_refused(device, function):
         device.run(function, torch.eye(2))
 
 
+@pytest.mark.slow
 @on_devices(torch.float64)
 @pytest.mark.parametrize("order", [0, 1, 2, 3, 8])
 def test_log_gamma(device, order, dtype):

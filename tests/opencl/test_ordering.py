@@ -33,7 +33,7 @@ def test_ranks(device, shape, dim, dtype):
     assert torch.equal(found[0], x.argsort(dim=dim, stable=True))
 
 
-@on_devices(large=True)
+@on_devices(simulated=False)
 def test_a_long_sort(device):
     x = draw(2, 20011)
     found, top = device.run(lambda x: [proa.sort(x)[0], proa.topk(x, 4100)[0]], x)
@@ -53,7 +53,7 @@ def test_searches(device, size, dtype):
     )
 
 
-@on_devices(*ALL_DTYPES)
+@on_devices(torch.float64, torch.float16, torch.bool, torch.uint8, torch.int64)
 @pytest.mark.parametrize(("shape", "dim"), [((), 0), *LINES])
 def test_the_places_of_extremes(device, shape, dim, dtype):
     def function(x):
@@ -88,6 +88,7 @@ def test_running_sums(device, shape, dim):
     )
 
 
+@pytest.mark.slow
 @on_devices()
 def test_running_sums_stand_still_at_zeros(device):
     chances = draw(1201).clamp(min=0)
@@ -104,6 +105,7 @@ def test_large_factors_after_a_zero_do_not_overflow(device):
     assert not found[1:].any()
 
 
+@pytest.mark.slow
 @on_devices()
 @pytest.mark.parametrize("dtype", [torch.int64, *slow(torch.bool, torch.uint8)])
 @pytest.mark.parametrize("size", [0, 5, 1201])
@@ -113,6 +115,7 @@ def test_repeated_positions(device, size, dtype):
     assert torch.equal(found, torch.repeat_interleave(counts.long()))
 
 
+@pytest.mark.slow
 @on_devices()
 @pytest.mark.parametrize("padding", [0, 400])
 @pytest.mark.parametrize(

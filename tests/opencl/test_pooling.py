@@ -72,13 +72,14 @@ def test_the_gradient_of_no_windows_is_zero(device):
     device.check_equals_cpu(lambda grad: [ops.adaptive_avg_pool_grad(grad, (3, 4))], draw(2, 0, 2))
 
 
-@on_devices(large=True)
+@on_devices(simulated=False)
 def test_rows_that_several_work_items_share(device):
     device.check_with_gradients(
         lambda x: F.max_pool1d(x, 3, 1), lambda x: TF.max_pool1d(x, 3, 1), draw(1, 2, 4101)
     )
 
 
+@pytest.mark.slow
 @on_devices()
 @pytest.mark.parametrize("windows", [1, 2])
 def test_an_infinite_element_of_a_large_window(device, windows):

@@ -69,7 +69,7 @@ def test_a_log_probability_close_to_zero_keeps_its_digits(device):
     assert found[0].item() == pytest.approx(-2.0611536e-9, rel=1e-6, abs=0)
 
 
-@on_devices(large=True)
+@on_devices(simulated=False)
 def test_the_error_does_not_grow_with_a_line(device):
     x = torch.full((3_000_001,), -0.1)
     x[0] = 0
@@ -77,6 +77,7 @@ def test_the_error_does_not_grow_with_a_line(device):
     torch.testing.assert_close(found.double(), x.double().softmax(0), rtol=1e-6, atol=0)
 
 
+@pytest.mark.slow
 @on_devices()
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
 def test_empty_lines(device, shape):

@@ -99,16 +99,8 @@ class ClScatterWorkload(_WalkingWorkload, SortingWorkload):
         size, lines = output.shape[dim], (*index.shape[:dim], 1, *index.shape[dim + 1 :])
         share = ceil_div(math.prod(lines), self.device.compute_units)
         span = 1 if self.device.is_gpu else min(max(share, _LEAST_CPU_SPAN), self.span)
-        strides = [view.strides[dim] for view in views]
-        arguments = (
-            output,
-            src,
-            *_index(index),
-            index.shape[dim],
-            size,
-            *strides,
-            bad_index(dim, size),
-        )
+        sizes = (index.shape[dim], size, output.strides[dim], src.strides[dim], index.strides[dim])
+        arguments = (output, src, *_index(index), *sizes, bad_index(dim, size))
         return [self.walk(source, "scatter_in_turn", lines, views, *arguments, span=span)]
 
     def _after_sorting(

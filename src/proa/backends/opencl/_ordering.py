@@ -52,8 +52,8 @@ class SortingWorkload(KernelWorkload[OneOp]):
         while run < size:
             pieces, merged = ceil_div(min(2 * run, kept, size), span), room()
             items = count * ceil_div(size, 2 * run) * pieces
-            arguments = (count, size, run, kept, pieces, span, *runs, *merged)
-            launches.append(self.launch(source, "merge_runs", items, *arguments))
+            sizes = (count, size, run, kept, pieces, span)
+            launches.append(self.launch(source, "merge_runs", items, *sizes, *runs, *merged))
             run, runs = 2 * run, merged
         return Sorted(launches, *runs)
 

@@ -61,7 +61,6 @@ kernel void scatter_sorted(WALK, global item* out, global const item* src,
     work total = load(out, to);
     // With the end known beforehand, the loads need not wait for each other.
     const long stop = end_of_run(places, first, end);
-#pragma unroll 4
     for (long entry = first; entry < stop; ++entry) {
       total = combine(total, load(src, AT(own, y, c) + order[entry] * src_stride));
     }
