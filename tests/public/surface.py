@@ -19,6 +19,7 @@ import proa
 from proa import ir
 from proa._frames import is_proa
 from proa.jit._to_static import CompiledFunction
+from proa.runtime._devices import DeviceBackend, DeviceTensorHandle
 from proa.runtime._handles import HostTensorHandle
 
 LISTING = Path(__file__).with_name("listing.txt")
@@ -39,6 +40,8 @@ PARTLY_PUBLIC = {
     HostTensorHandle: (),
     CompiledFunction: ("programs", "recompiles"),
 }
+# Members of public classes that only Proa itself calls.
+INTERNAL_MEMBERS = {proa.jit.CaptureError: ("at",), proa.runtime.ConstTensorHandle: ("adopt",)}
 # Whether a class has these of its own is no concern of its users.
 _MACHINERY = {
     *("__annotate__", "__annotate_func__", "__init__", "__new__", "__repr__", "__str__"),
@@ -108,6 +111,7 @@ def _members(cls, homes):
     """Those that come from Proa's code, less what the lines of a public base already say."""
     above = [base for base in cls.__mro__[1:] if base in homes]
     hidden = {name for base in PARTLY_PUBLIC if issubclass(cls, base) for name in _declared(base)}
+    hidden.update(INTERNAL_MEMBERS.get(cls, ()))
     names = {
         name
         for base in cls.__mro__
@@ -128,9 +132,10 @@ def _members(cls, homes):
 
 
 def _has_public_members(cls):
-    """What a backend's classes add to the runtime's is the backend's own business."""
+    """What a backend's classes add to the runtime's public ones is the backend's own business."""
     path = cls.__module__.split(".")
-    return path[0] == "proa" and path[1:2] != ["backends"]
+    is_of_backend = path[1:2] == ["backends"] or cls in (DeviceBackend, DeviceTensorHandle)
+    return path[0] == "proa" and not is_of_backend
 
 
 def _is_written_by_proa(method, cls):
