@@ -274,10 +274,10 @@ class Module(StatefulModule):
         lines = self.extra_repr().splitlines()
         children = self._own("module")
         if not children and len(lines) <= 1:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         for name, child in children.items():
             lines += f"({name}): {child!r}".splitlines()
-        return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+        return "\n  ".join([f"{self._get_name()}(", *lines]) + "\n)"
 
     # Conversion
 

@@ -29,7 +29,7 @@ class DataLoader(Generic[_T_co]):
     """Iterates over batches. `batch_size=None` gives the samples one by one.
 
     With `num_workers` above 0, that many processes each keep `prefetch_factor` batches ready.
-    `pin_memory` speeds up copies to an accelerator; with only a CPU it has nothing to do.
+    `pin_memory` is accepted, and changes nothing.
     """
 
     def __init__(
