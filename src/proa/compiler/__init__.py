@@ -3,10 +3,11 @@
 docs/compiler.md walks through the stages.
 """
 
-from proa.compiler._from_ops import GraphBuilder, is_fusible, why_not_generated
+from proa.compiler._from_ops import GraphBuilder
 from proa.compiler._loops import Call, TiledCall
 from proa.compiler._partition import claim_for_tiles, partition
 from proa.compiler._pipeline import schedule_block
+from proa.compiler._support import is_fusible, why_not_generated
 from proa.compiler._views import Buffer, View
 
 PRODUCTS = frozenset(GraphBuilder.PRODUCTS)

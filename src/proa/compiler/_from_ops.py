@@ -6,85 +6,23 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, cast
 
-from proa.compiler._body import CHECKED_INDEX, identity, limits
+from proa.compiler._body import CHECKED_INDEX, identity
 from proa.compiler._nodes import Map, Matmul, Node, Reduce, copy
 from proa.compiler._views import Counter, Sizes, View, allocate, filled, replaced, whole
 from proa.ir import OPS, Block, Builder, OpDesc, Value, emit_composite, ops
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
 
-_SMALL_PRODUCT = 512  # terms; the library takes longer to start on a pair of such matrices
-_FEW_CHOICES = 128  # comparing an index with each is faster than leaving a tile
-
 
 def shape_of(value: Value) -> Sizes:
     return cast(Sizes, value.shape)
 
 
-def is_fusible(op: OpDesc) -> bool:
-    """Whether `op` becomes loops and strides, whatever its sizes."""
-    info = OPS.get(op.type)
-    if info is None:
-        return False
-    by_kind = info.promote is not None or info.strides is not None or info.combine is not None
-    return by_kind or op.type in GraphBuilder.MOVEMENTS
-
-
-def why_not_generated(op: OpDesc) -> str | None:
-    """Why a fusible op is left to the library, if it is."""
-    if op.type == "full" and not _holds(op.descriptor.dtype, op.descriptor.fill_value):
-        return f"{op.descriptor.dtype} may not hold {op.descriptor.fill_value}"
-    return None
-
-
-def _holds(dtype: DType, number: object) -> bool:
-    """Whether `number` is surely within the dtype's range. The library refuses one that is not."""
-    if not isinstance(number, int | float) or isinstance(number, bool) or dtype.name == "bool":
-        return True
-    if dtype.is_floating_point:
-        largest = {"float16": 65504.0, "float64": math.inf}.get(dtype.name, 3.38e38)
-        return not math.isfinite(number) or abs(number) <= largest
-    lowest, highest = limits(dtype)
-    return lowest <= number <= highest
-
-
-def is_product(op: OpDesc) -> bool:
-    """Whether `op` multiplies rows by one matrix, or pairs of small ones, in a dtype of tiles."""
-    if op.type not in GraphBuilder.PRODUCTS:
-        return False
-    left, right = map(shape_of, op.operands[:2])
-    return op.outputs[0].dtype in (dtypes.float32, dtypes.float64) and (
-        _is_one_matrix(right)
-        or (_is_one_matrix(left) and right[-1] == 1)
-        or math.prod(left[-2:]) * right[-1] <= _SMALL_PRODUCT
-    )
-
-
-def _is_one_matrix(shape: Sizes) -> bool:
+def is_one_matrix(shape: Sizes) -> bool:
     return all(size == 1 for size in shape[:-2])
 
 
-def is_pick(op: OpDesc) -> bool:
-    """Whether `op` reads or updates one of a few elements in each line along an inner axis."""
-    if op.type not in GraphBuilder.PICKS:
-        return False
-    axis, (shape, *others) = op.descriptor.dim, map(shape_of, op.operands)
-    return (
-        axis > 0
-        and 0 < shape[axis] <= _FEW_CHOICES
-        and all(other == replaced(shape, axis, 1) for other in others)
-        and op.outputs[0].dtype in (dtypes.float32, dtypes.float64)
-    )
-
-
-def has_fusible_parts(op: OpDesc) -> bool:
-    """Whether `op` is a fused op, such as a softmax, that could be taken as its composite."""
-    if op.type not in OPS or OPS[op.type].is_primitive:
-        return False
-    return all(is_fusible(part) or has_fusible_parts(part) for part in _composite(op).ops)
-
-
-def _composite(op: OpDesc) -> Block:
+def composite_of(op: OpDesc) -> Block:
     with Builder(Block()) as builder:
         builder.block.outputs += emit_composite(op.inputs, op.descriptor)
     return builder.block
@@ -142,7 +80,7 @@ class GraphBuilder:
         return results
 
     def _parts(self, op: OpDesc) -> list[View]:
-        block, first = _composite(op), len(self.nodes)
+        block, first = composite_of(op), len(self.nodes)
         for part in block.ops:
             self.add(part)
         for node in self.nodes[first:]:
@@ -296,11 +234,11 @@ class GraphBuilder:
     def _matmul(self, op: OpDesc, left: View, right: View) -> View:
         if left.shape[-1] == 0:
             return filled(shape_of(op.outputs[0]), 0, op.outputs[0].dtype)
-        if _is_one_matrix(right.shape):
+        if is_one_matrix(right.shape):
             return self._rows_times_matrix(op, left, right)
         if len(left.shape) == 1:
             left = left.broadcast((1, *left.shape))
-        if _is_one_matrix(left.shape) and right.shape[-1] == 1:
+        if is_one_matrix(left.shape) and right.shape[-1] == 1:
             return self._rows_times_matrix(op, _transposed(right), _transposed(left))
         return self._small_products(op, left, right)
 

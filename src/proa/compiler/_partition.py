@@ -5,18 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from proa.compiler._from_ops import (
-    GraphBuilder,
-    has_fusible_parts,
-    is_fusible,
-    is_pick,
-    is_product,
-    shape_of,
-)
+from proa.compiler._from_ops import GraphBuilder, shape_of
 from proa.compiler._nodes import Matmul, Node, sources_of
 from proa.compiler._regions import worthwhile_regions
 from proa.compiler._rows import Region
 from proa.compiler._stages import DisjointSets, assign_phases, run_order
+from proa.compiler._support import has_fusible_parts, is_fusible, is_pick, is_product
 from proa.compiler._views import allocate
 from proa.ir import OPS, Block, CallDescriptor, OpDesc, Program, Value
 

@@ -18,12 +18,14 @@ from proa.functions import (
     _devices,
     _dtypes,
     _einsum,
+    _generators,
     _methods,
     _movement,
     _printing,
     _products,
     _random,
     _reductions,
+    _running,
     _samplers,
     _scattering,
     _selection,
@@ -44,11 +46,13 @@ from proa.functions._decompositions import *
 from proa.functions._devices import *
 from proa.functions._dtypes import *
 from proa.functions._einsum import *
+from proa.functions._generators import *
 from proa.functions._movement import *
 from proa.functions._printing import *
 from proa.functions._products import *
 from proa.functions._random import *
 from proa.functions._reductions import *
+from proa.functions._running import *
 from proa.functions._samplers import *
 from proa.functions._scattering import *
 from proa.functions._selection import *
@@ -72,11 +76,13 @@ if not TYPE_CHECKING:
         *_devices.__all__,
         *_dtypes.__all__,
         *_einsum.__all__,
+        *_generators.__all__,
         *_movement.__all__,
         *_printing.__all__,
         *_products.__all__,
         *_random.__all__,
         *_reductions.__all__,
+        *_running.__all__,
         *_samplers.__all__,
         *_scattering.__all__,
         *_selection.__all__,

@@ -30,6 +30,7 @@ from proa.functions import (
     _products,
     _random,
     _reductions,
+    _running,
     _samplers,
     _scattering,
     _selection,
@@ -286,14 +287,15 @@ class TensorMethods:
     corrcoef = _statistics.corrcoef
     count_nonzero = _statistics.count_nonzero
     cov = _statistics.cov
-    cummax = _statistics.cummax
-    cummin = _statistics.cummin
-    diff = _statistics.diff
     dist = _statistics.dist
     histc = _statistics.histc
-    logcumsumexp = _statistics.logcumsumexp
     nanmean = _statistics.nanmean
     nansum = _statistics.nansum
+
+    cummax = _running.cummax
+    cummin = _running.cummin
+    diff = _running.diff
+    logcumsumexp = _running.logcumsumexp
 
     argsort = _sorting.argsort
     kthvalue = _sorting.kthvalue

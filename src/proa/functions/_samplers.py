@@ -11,7 +11,8 @@ from proa._errors import ShapeError
 from proa.functions._arguments import cast_to, check_float, surely_equal
 from proa.functions._calls import library_function
 from proa.functions._creation import zeros_like
-from proa.functions._random import Generator, next_state, normal
+from proa.functions._generators import Generator, next_state
+from proa.functions._random import normal
 from proa.functions._reductions import cumsum
 from proa.functions._special import lgamma
 from proa.rules.dtypes import float64
