@@ -11,7 +11,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -27,17 +27,13 @@ from proa.backends.opencl._matrices import (
     steps,
 )
 from proa.backends.opencl._product import PANEL, ClProductWorkload
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, Q, runs
 from proa.runtime import (
     ITensorHandle,
     QueueDescriptor,
-    QueueDescriptorWithParameters,
     TransposeConvolution2dDescriptor,
     TransposeConvolution2dQueueDescriptor,
 )
-
-Q = TypeVar("Q", bound=QueueDescriptor)
-_AnyOp = QueueDescriptorWithParameters[Any]
 
 
 class _Line(NamedTuple):
@@ -139,7 +135,7 @@ class _ConvolutionWorkload(ClProductWorkload[Q]):
 
 
 @runs("conv2d", "conv3d")
-class ClConvolutionWorkload(_ConvolutionWorkload[_AnyOp]):
+class ClConvolutionWorkload(_ConvolutionWorkload[OneOp]):
     """`conv2d` and `conv3d`."""
 
     def configure(self) -> Sequence[Launch]:
@@ -150,7 +146,7 @@ class ClConvolutionWorkload(_ConvolutionWorkload[_AnyOp]):
 
 
 @runs("conv2d_weight_grad", "conv3d_weight_grad")
-class ClConvolutionWeightGradWorkload(_ConvolutionWorkload[_AnyOp]):
+class ClConvolutionWeightGradWorkload(_ConvolutionWorkload[OneOp]):
     """The forward convolution's product, with its terms as the rows and its pixels as the terms."""
 
     def configure(self) -> Sequence[Launch]:
@@ -210,7 +206,7 @@ class ClTransposeConvolution2dWorkload(
 
 
 @runs("conv_transpose3d")
-class ClTransposeConvolution3dWorkload(_TransposeConvolutionWorkload[_AnyOp]):
+class ClTransposeConvolution3dWorkload(_TransposeConvolutionWorkload[OneOp]):
     """`conv_transpose3d`."""
 
 

@@ -42,7 +42,6 @@ class ClDevice:
         self.is_gpu = device.type != cl.device_type.CPU
         self.has_float64 = "cl_khr_fp64" in self.extensions
         self.has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in self.extensions
-        self.has_fma = bool(device.single_fp_config & cl.device_fp_config.FMA)
         # Otherwise local memory is ordinary memory, and copying to it gains nothing.
         self.has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
         self.local_bytes: int = device.local_mem_size

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 
 from proa.backends.opencl._device import ClDevice
-from proa.backends.opencl._kernels import KernelWorkload, OneOp, source_for
+from proa.backends.opencl._kernels import KernelWorkload, source_for
 from proa.backends.opencl._launches import Launch
 from proa.backends.opencl._source import number
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
 from proa.ir import OpDesc
 
 _HIGHEST_ORDER = 8

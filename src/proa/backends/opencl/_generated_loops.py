@@ -7,13 +7,13 @@ import numpy as np
 from proa.backends.opencl._device import ClDevice
 from proa.backends.opencl._handles import ClTensorHandle
 from proa.backends.opencl._launches import Argument, Launch, Local, Status
+from proa.backends.opencl._source import bits_of
 from proa.compiler import Buffer, View, opencl
 from proa.compiler.opencl import GridCall, GridTarget
 from proa.rules import dtypes
 from proa.rules.scalar import Fault
 
 _GROUP_SIZE = 256
-_BITS = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
 def target_of(device: ClDevice) -> GridTarget:
@@ -47,7 +47,7 @@ def copy(source: ClTensorHandle, target: ClTensorHandle) -> list[Launch]:
 
 def _as_bits(view: View, device: ClDevice) -> View:
     """So that one kernel moves all dtypes of a size, even one that the device lacks."""
-    dtype = _BITS[view.dtype.itemsize]
+    dtype = bits_of(view.dtype)
     if dtype not in device.lacking:
         return view._replace(buffer=Buffer(view.buffer.size, dtype))
     words, strides = Buffer(2 * view.buffer.size, dtypes.int32), [2 * s for s in view.strides]

@@ -70,6 +70,10 @@ class ClTensorHandle(DeviceTensorHandle):
         view._strides = None if strides is None else tuple(strides)
         return view
 
+    def broadcast(self, shape: Sequence[int]) -> Self:
+        own = [step * (size != 1) for size, step in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - len(own)) + own)
+
     def reshaped(self, shape: Sequence[int]) -> Self:
         if math.prod(shape) != self.numel or (self._strides and not self.is_dense):
             raise ShapeError(f"reshaped: {self} cannot be seen in the shape {tuple(shape)}")

@@ -7,19 +7,12 @@ from collections.abc import Sequence
 
 from proa.backends.opencl._generated_loops import copy
 from proa.backends.opencl._handles import ClTensorHandle
-from proa.backends.opencl._kernels import (
-    KernelWorkload,
-    OneOp,
-    at_least_1d,
-    bad_index,
-    bits_of,
-    ceil_div,
-    source_for,
-)
+from proa.backends.opencl._kernels import KernelWorkload, at_least_1d, bad_index, source_for
 from proa.backends.opencl._launches import Launch, Status
 from proa.backends.opencl._ordering import SortingWorkload
-from proa.backends.opencl._source import defines, maths
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._source import bits_of, defines, maths
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
 
@@ -83,7 +76,7 @@ class ClScatterWorkload(_WalkingWorkload, SortingWorkload):
             else defines(combine=f"keep_{combine}")
         )
         source = source_for(dtype, "walk", "scatter", header=header)
-        index = _broadcast(index, shape)
+        index = index.broadcast(shape)
 
         # Folding in turn stores every step, which for 16-bit floats would round it.
         rounds = arithmetic and compute_dtype(dtype) is not dtype
@@ -113,7 +106,7 @@ class ClScatterWorkload(_WalkingWorkload, SortingWorkload):
         keys = self.new_keys(varied, dim)
         sorting, places, order = self.sort(keys, dim, entries)
         checking = (keys, *_index(index), size, bad_index(dim, size))
-        views = (_held(output, dim), _held(src, dim), _broadcast(places, index.shape))
+        views = (_held(output, dim), _held(src, dim), places.broadcast(index.shape))
         folding = (output, src, places, order, entries, size, output.strides[dim], src.strides[dim])
         span = 1 if self.device.is_gpu else None
         return [
@@ -135,8 +128,3 @@ def _held(handle: ClTensorHandle, dim: int) -> ClTensorHandle:
     """A walk does not move it along `dim`."""
     strides = [0 if d == dim else stride for d, stride in enumerate(handle.strides)]
     return handle.view(handle.shape, strides)
-
-
-def _broadcast(handle: ClTensorHandle, shape: Sequence[int]) -> ClTensorHandle:
-    axes = zip(handle.shape, handle.strides, strict=True)
-    return handle.view(shape, [0 if size == 1 else stride for size, stride in axes])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,16 @@ from proa.backends.opencl._device import ClDevice
 from proa.backends.opencl._handles import ClTensorHandle
 from proa.backends.opencl._launches import Argument, Launch, Status
 from proa.backends.opencl._source import defines, element, kernel_file
-from proa.backends.opencl._workload import ClBaseWorkload
+from proa.backends.opencl._workload import ClBaseWorkload, Q
+from proa.compiler.opencl import ceil_div
 from proa.ir import OpDesc
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
-from proa.runtime import QueueDescriptor, QueueDescriptorWithParameters
-
-Q = TypeVar("Q", bound=QueueDescriptor)
-OneOp: TypeAlias = QueueDescriptorWithParameters[Any]
 
 _GPU_GROUP = 128
 # How many neighbouring elements a work-item takes, so that finding the first is a small share.
 _GPU_SPAN, _CPU_SPAN = 4, 2048
 _ITEMS_FOR_EACH_UNIT = 256  # with fewer, a GPU mostly waits for its memory
-_OF_SIZE = {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 
 
 class Extent(NamedTuple):
@@ -98,21 +94,12 @@ class KernelWorkload(ClBaseWorkload[Q]):
         return self.launch(source, name, items, self.table(table), span, *arguments)
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 @functools.cache
 def source_for(dtype: DType, *files: str, header: str = "") -> str:
     """The kernels of `files` for elements of `dtype`."""
     bits = 8 * compute_dtype(dtype).itemsize if dtype.is_floating_point else 0
     texts = [kernel_file(name) for name in ("elements", *files)]
     return "\n".join([defines(FLOAT_BITS=bits), element("ITEM", dtype), header, *texts])
-
-
-def bits_of(dtype: DType) -> DType:
-    """The dtype whose kernels serve all of one size, where elements are only moved."""
-    return _OF_SIZE[dtype.itemsize]
 
 
 def at_least_1d(handle: ClTensorHandle) -> ClTensorHandle:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Sequence
 
 from proa._errors import LinAlgError
-from proa.backends.opencl._kernels import KernelWorkload, OneOp, ceil_div, source_for
+from proa.backends.opencl._kernels import KernelWorkload, source_for
 from proa.backends.opencl._launches import Argument, Launch, Status
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 
 _GROUPS = (256, 64, 16, 1)
 _COLUMNS = 32  # of a right-hand side, for each work-group

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from proa.backends.opencl._handles import ClTensorHandle
 from proa.backends.opencl._launches import Launch
 from proa.backends.opencl._matrices import Axis, Product
 from proa.backends.opencl._product import ClProductWorkload
-from proa.backends.opencl._workload import runs
-from proa.runtime import QueueDescriptorWithParameters
+from proa.backends.opencl._workload import OneOp, runs
 
 
 @runs("matmul", "linear")
-class ClMatmulWorkload(ClProductWorkload[QueueDescriptorWithParameters[Any]]):
+class ClMatmulWorkload(ClProductWorkload[OneOp]):
     """`matmul`, and `linear` with its bias."""
 
     def configure(self) -> Sequence[Launch]:
@@ -30,7 +27,7 @@ class ClMatmulWorkload(ClProductWorkload[QueueDescriptorWithParameters[Any]]):
         (rows, terms), columns = left.shape[-2:], right.shape[-1]
         result = result.reshaped((*batch, rows, columns))
 
-        a, b, c = (_broadcast_strides(x, len(batch) + 2) for x in (left, right, result))
+        a, b, c = (x.broadcast((*batch, *x.shape[-2:])).strides for x in (left, right, result))
         leading = [Axis(size, a[i], b[i], c[i]) for i, size in enumerate(batch)]
         product = Product.over(
             (left, right, result, bias),
@@ -41,8 +38,3 @@ class ClMatmulWorkload(ClProductWorkload[QueueDescriptorWithParameters[Any]]):
             columns=[Axis(columns, 0, b[-1], c[-1], bias.strides[0] if bias else 0)],
         )
         return self.multiply(product)
-
-
-def _broadcast_strides(handle: ClTensorHandle, rank: int) -> list[int]:
-    own = [step * (size != 1) for size, step in zip(handle.shape, handle.strides, strict=True)]
-    return [0] * (rank - len(own)) + own

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 
 from proa.backends.opencl._handles import ClTensorHandle
-from proa.backends.opencl._kernels import Extent, OneOp, ceil_div
+from proa.backends.opencl._kernels import Extent
 from proa.backends.opencl._launches import Argument, Launch
 from proa.backends.opencl._rows import LinesWorkload
 from proa.backends.opencl._source import number
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 from proa.rules.dtypes import compute_dtype
 
 _MOMENTS = 3  # numbers for each line

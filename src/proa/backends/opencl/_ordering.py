@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from proa.backends.opencl._handles import ClTensorHandle
-from proa.backends.opencl._kernels import Extent, KernelWorkload, OneOp, ceil_div, source_for
+from proa.backends.opencl._kernels import Extent, KernelWorkload, source_for
 from proa.backends.opencl._launches import Launch
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 from proa.ir import contiguous_strides
 from proa.rules import dtypes
 

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proa.backends.opencl._handles import ClTensorHandle
-from proa.backends.opencl._kernels import Extent, OneOp, ceil_div, source_for
+from proa.backends.opencl._kernels import Extent, source_for
 from proa.backends.opencl._launches import Argument, Launch
 from proa.backends.opencl._rows import LinesWorkload
 from proa.backends.opencl._source import element, number
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 from proa.rules import dtypes
 from proa.rules.dtypes import compute_dtype
 

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,11 +17,8 @@ from proa.backends.opencl._programs import BuildError
 from proa.backends.opencl._sequence import LimitError
 from proa.backends.opencl._source import IndexType, defines, element, index_type, kernel_file
 from proa.backends.opencl._tiles import Method
-from proa.backends.opencl._workload import ClBaseWorkload
+from proa.backends.opencl._workload import ClBaseWorkload, Q
 from proa.rules.dtypes import DType, compute_dtype
-from proa.runtime import QueueDescriptor
-
-Q = TypeVar("Q", bound=QueueDescriptor)
 
 PANEL = 16  # columns; every tile's vectors divide it
 _NO_BIAS, _BIAS_BY_COLUMN, _BIAS_BY_ROW = range(3)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from proa.backends.opencl._launches import Argument, Launch
 from proa.backends.opencl._source import defines, element, index_type, kernel_file, maths
-from proa.backends.opencl._workload import ClBaseWorkload, runs
+from proa.backends.opencl._workload import ClBaseWorkload, OneOp, runs
 from proa.rules import dtypes
-from proa.runtime import QueueDescriptorWithParameters
 
 _GROUP_SIZE = 64
 # A draw of no more bits than this is stored exactly, and so never rounds up to 1.
@@ -19,7 +17,7 @@ _SIGNIFICAND_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24,
 
 
 @runs("random_uniform", "random_normal", "random_integers", "random_permutation")
-class ClRandomWorkload(ClBaseWorkload[QueueDescriptorWithParameters[Any]]):
+class ClRandomWorkload(ClBaseWorkload[OneOp]):
     """Any random op."""
 
     reads_as_words = (0,)

@@ -5,18 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from proa.backends.opencl._kernels import (
-    Extent,
-    KernelWorkload,
-    OneOp,
-    Q,
-    bad_index,
-    ceil_div,
-    source_for,
-)
+from proa.backends.opencl._kernels import Extent, KernelWorkload, bad_index, source_for
 from proa.backends.opencl._launches import Argument, Launch, Local
 from proa.backends.opencl._source import defines, element, maths, number
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, Q, runs
+from proa.compiler.opencl import ceil_div
 from proa.rules.dtypes import DType, compute_dtype
 from proa.runtime import LogSoftmaxQueueDescriptor
 

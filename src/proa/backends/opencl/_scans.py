@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from proa._errors import ShapeError
 from proa.backends.opencl._handles import ClTensorHandle
-from proa.backends.opencl._kernels import Extent, KernelWorkload, OneOp, ceil_div, source_for
+from proa.backends.opencl._kernels import Extent, KernelWorkload, source_for
 from proa.backends.opencl._launches import Launch, Status
 from proa.backends.opencl._source import defines, maths
-from proa.backends.opencl._workload import runs
+from proa.backends.opencl._workload import OneOp, runs
+from proa.compiler.opencl import ceil_div
 from proa.rules import dtypes
 
 _SHORT_LINE = 128  # going through it in turn takes less than two more launches

@@ -30,6 +30,11 @@ def defines(**values: object) -> str:
     return "".join(f"#define {name} {value}\n" for name, value in shown.items())
 
 
+def bits_of(dtype: DType) -> DType:
+    """The dtype whose kernels serve all of one size, where elements are only moved."""
+    return {1: dtypes.uint8, 2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}[dtype.itemsize]
+
+
 def stored_type(dtype: DType) -> str:
     """What a pointer to such elements points at."""
     return {dtypes.float16: "half", dtypes.bfloat16: "ushort"}.get(dtype) or opencl.c_type(dtype)
@@ -56,7 +61,6 @@ def element(name: str, dtype: DType, width: int = 1) -> str:
     X_scalar, X              `computed_type`, of one element and of `width`
     X_load(p, i)             the elements from p[i] on, which need no alignment
     X_store(p, i, value)     rounds to the nearest, if the dtype has 16 bits
-    X_lowest, X_highest      the dtype's extremes, which for floats are infinite
     """
     computed, n = computed_type(dtype, width), width if width > 1 else ""
     read = f"vload{n}(0, (p) + (i))" if n else "(p)[i]"
@@ -69,12 +73,10 @@ def element(name: str, dtype: DType, width: int = 1) -> str:
         helper = opencl.function(f"{name}_rounded", opencl.narrowing(dtypes.float32, dtype), width)
         load = f"as_float{n}(convert_uint{n}({read}) << 16)"
         store = write.format(f"as_ushort{n}({name}_rounded(value))")
-    lowest, highest = opencl.extremes(compute_dtype(dtype))
     return (
         f"#define {name}_stored {stored_type(dtype)}\n"
         f"#define {name}_scalar {computed_type(dtype)}\n"
         f"#define {name} {computed}\n"
-        f"#define {name}_lowest {lowest}\n#define {name}_highest {highest}\n"
         f"#define {name}_load(p, i) ({load})\n"
         f"#define {name}_store(p, i, value) {store}\n{helper}"
     )

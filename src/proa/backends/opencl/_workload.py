@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, cast
 
 from numpy.typing import NDArray
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from proa.backends.opencl._backend import ClBackend
 
 Q = TypeVar("Q", bound=QueueDescriptor)
+OneOp: TypeAlias = QueueDescriptorWithParameters[Any]
 C = TypeVar("C")
 W = TypeVar("W", bound="type[ClBaseWorkload[Any]]")
 

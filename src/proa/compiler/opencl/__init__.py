@@ -2,8 +2,8 @@
 
 from proa.compiler._body import program_of
 from proa.compiler._halves import narrowing
-from proa.compiler.opencl._grid import NARROW_LIMIT, Grid, GridCall, GridTarget, Spread
-from proa.compiler.opencl._instructions import c_type, extremes, function, prelude
+from proa.compiler.opencl._grid import NARROW_LIMIT, Grid, GridCall, GridTarget, Spread, ceil_div
+from proa.compiler.opencl._instructions import c_type, function, prelude
 from proa.compiler.opencl._kernel import print_kernel
 from proa.compiler.opencl._schedule import missing_dtype, schedule_block, schedule_copy
 
@@ -14,7 +14,7 @@ __all__ = [
     "GridTarget",
     "Spread",
     "c_type",
-    "extremes",
+    "ceil_div",
     "function",
     "missing_dtype",
     "narrowing",

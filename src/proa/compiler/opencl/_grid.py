@@ -16,6 +16,10 @@ from proa.rules.dtypes import DType
 NARROW_LIMIT = 1 << 30
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 class GridTarget(NamedTuple):
     """The device that code is scheduled for."""
 

@@ -10,11 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from proa.compiler._body import limits
 from proa.rules import dtypes
 from proa.rules.dtypes import DType
 from proa.rules.scalar import Instruction, ScalarProgram
-from proa.rules.scalar.program import constant
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*"}
@@ -56,10 +54,6 @@ def literal(line: Instruction) -> str:
     if dtype.is_floating_point or abs(value) >= 1 << 31:
         return f"as_{c_type(dtype)}({line.immediate:#x}U{'L' * (dtype.itemsize == 8)})"
     return f"({value})" if dtype is dtypes.int32 else f"(({c_type(dtype)}){value})"
-
-
-def extremes(dtype: DType) -> list[str]:
-    return [literal(constant(number, dtype)) for number in limits(dtype)]
 
 
 class Code:

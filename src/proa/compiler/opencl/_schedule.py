@@ -21,7 +21,7 @@ from proa.compiler._nodes import Reduce, copy, pruned
 from proa.compiler._target import Target
 from proa.compiler._views import Buffer, Literal, View
 from proa.compiler.opencl import _numbers
-from proa.compiler.opencl._grid import NARROW_LIMIT, Grid, GridCall, GridTarget, Spread
+from proa.compiler.opencl._grid import NARROW_LIMIT, Grid, GridCall, GridTarget, Spread, ceil_div
 from proa.ir import OPS, Block, OpDesc
 from proa.rules import dtypes
 from proa.rules.dtypes import DType, compute_dtype
@@ -117,10 +117,6 @@ class _Layout(NamedTuple):
     length: int = 0  # of a chunk
 
 
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _power_below(number: int) -> int:
     return 1 << max(number, 1).bit_length() - 1
 
@@ -139,14 +135,14 @@ class _GridBuilder(NestBuilder):
             axis, width = self.choose_vector(Target("opencl", target.vector_bytes, 0))
             width = min(width, _MAX_WIDTH)
         kept, reduced = self._points(axis, width)
-        tasks = min(_ceil_div(self._work, _TASK_COST), _TASKS_PER_UNIT * target.compute_units)
-        length = min(_ceil_div(reduced, _ceil_div(tasks, kept)), _LONGEST_FOLD)
+        tasks = min(ceil_div(self._work, _TASK_COST), _TASKS_PER_UNIT * target.compute_units)
+        length = min(ceil_div(reduced, ceil_div(tasks, kept)), _LONGEST_FOLD)
         if not self.reduced[-1] and size > _CACHED_POINTS and self.shape[-1] > 2 * width:
             length = min(length, max(_STRIP_ROWS, _CACHED_POINTS // (kept * width)))
         length = max(length, min(reduced, _LEAST_TURNS))
-        chunks = _ceil_div(reduced, length)
-        share = _ceil_div(kept, _ceil_div(tasks, chunks))
-        return _Layout(Spread.SERIAL, axis, width, share, _ceil_div(kept, share), chunks, length)
+        chunks = ceil_div(reduced, length)
+        share = ceil_div(kept, ceil_div(tasks, chunks))
+        return _Layout(Spread.SERIAL, axis, width, share, ceil_div(kept, share), chunks, length)
 
     def for_gpu(self) -> _Layout:
         target = self._target
@@ -177,10 +173,10 @@ class _GridBuilder(NestBuilder):
         else:
             beside = _power_below(min(kept, _ADJACENT_ITEMS))
             lanes = min(lanes, max(self._largest_group() // beside, 1))
-        turns = _ceil_div(reduced, lanes * _ceil_div(wanted, kept * lanes))
+        turns = ceil_div(reduced, lanes * ceil_div(wanted, kept * lanes))
         length = min(lanes * min(max(turns, _LEAST_TURNS), _LONGEST_FOLD), reduced)
         spread = Spread.ROWS if self.reduced[axis] else Spread.COLUMNS
-        return _Layout(spread, axis, 1, lanes, kept * lanes, _ceil_div(reduced, length), length)
+        return _Layout(spread, axis, 1, lanes, kept * lanes, ceil_div(reduced, length), length)
 
     def call(self, layout: _Layout) -> GridCall:
         call = self.finish(
