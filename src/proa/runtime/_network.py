@@ -19,7 +19,7 @@ from proa.runtime._assignment import Assigner, Refusal, distinct
 from proa.runtime._backend import Backend, backend_names, get_backend
 from proa.runtime._devices import DeviceBackend, DeviceTensorHandle, Stored, on_host
 from proa.runtime._feeds import as_tensor, check_shares_memory, check_type
-from proa.runtime._plan import ANYWHERE, Plan
+from proa.runtime._plan import ANYWHERE, Home, Plan
 from proa.runtime._planner import Planner, prepared
 from proa.runtime._routine import Policy, Routine
 from proa.runtime._workloads import IWorkload
@@ -117,7 +117,7 @@ class Network:
         def make_planner(stage: Program, is_last: bool) -> Planner:
             ready = stage if is_fixed else prepared(stage, assigner, first_pass)
             as_written = stage if _has_symbols(stage) else None
-            home = self._home if is_last else ANYWHERE
+            home: Home = self._home if is_last else ANYWHERE
             return Planner(ready, as_written, assigner, _MAX_STAGE_PLANS, home)
 
         def is_step(op: OpDesc) -> bool:
