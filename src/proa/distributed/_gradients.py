@@ -65,7 +65,7 @@ def _averaged(names: list[str] | None, channel: Channel, flat: Tensor) -> Steps:
 
 
 def _last_bytes(vector: Tensor, count: int) -> bytes:
-    return bytes(memory(vector, vector.shape[0] - count, count))
+    return memory(vector, vector.shape[0] - count, count).tobytes()
 
 
 class Reducer:
