@@ -21,6 +21,7 @@ _MOBILE = _GPU | {
     "max_group_size": 64,
     "vector_width": 4,
     "has_float64": False,
+    "rounds_division": False,
 }
 KINDS = {
     "cpu": {"is_gpu": False, "has_local_memory": False, "compute_units": 2, "vector_width": 8},

@@ -1,6 +1,7 @@
 """Generated kernels, as they are scheduled for each kind of device, against the eager ones."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from proa.rules.types import Type
 from tests.compiler.harness import assert_match, run, tensor
 from tests.compiler.test_fusion import normal, random_step
 from tests.compiler.test_scalars import SPECIAL, sample
-from tests.opencl.devices import backend_like, check, launches
+from tests.opencl.devices import KINDS, backend_like, check, launches, new_backend
 
 slow, oclgrind = pytest.mark.slow, pytest.mark.oclgrind
 on_cpu_and_gpu = pytest.mark.parametrize("kind", ["cpu", "gpu"])
@@ -66,6 +67,27 @@ def test_every_elementwise_op_gives_the_eager_bits(kind, dtype):
     if from_libm:
         tolerance = 4 * proa.finfo(dtype).eps
         check(backend_like(kind), lambda *x: apply(from_libm, *x), *inputs, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("count", [1000, 1001], ids=["vectors", "scalars"])
+def test_whole_quotients_and_roots_are_exact_where_the_device_rounds_them_badly(count):
+    backend = new_backend(**KINDS["mobile"], identity="PoCL, some ulp off")
+    compile_ = backend.device.programs._compile
+
+    def compile_badly(text):
+        text = text.replace("(a) / (b)", "((a) * (1 / (b)))")
+        return compile_(re.sub(r"\bsqrt\(a\)", "(sqrt(a) * (1 - FLT_EPSILON))", text))
+
+    backend.device.programs._compile = compile_badly
+
+    def divide(x, y):
+        divisions = (ops.div, ops.floor_divide, ops.trunc_divide, ops.fmod, ops.remainder)
+        return [ops.sqrt(ops.mul(x, y)), *[op(x, y) for op in divisions]]
+
+    y = np.arange(count, dtype=np.float32)
+    x = y * np.resize(np.float32([1, 4, 9, -1]), count)
+    x[:6], y[:6] = [0, -0.0, 1, np.inf, 4, np.nan], [0, 1, 0, 1, np.inf, 1]
+    check(backend, divide, x, y)
 
 
 @oclgrind

@@ -42,6 +42,9 @@ class ClDevice:
         self.is_gpu = device.type != cl.device_type.CPU
         self.has_float64 = "cl_khr_fp64" in self.extensions
         self.has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in self.extensions
+        # Whether float32 division and square roots can be asked to round correctly.
+        exact = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self.rounds_division = bool(device.single_fp_config & exact)
         # Otherwise local memory is ordinary memory, and copying to it gains nothing.
         self.has_local_memory = device.local_mem_type == cl.device_local_mem_type.LOCAL
         self.local_bytes: int = device.local_mem_size

@@ -76,7 +76,11 @@ class Programs:
     def _load(self, source: str) -> Program:
         device = self._device
         _debug.show(Level.CODE, "OpenCL C", lambda: source)
-        text = prelude(float64=device.has_float64, int64=device.has_int64)
+        text = prelude(
+            float64=device.has_float64,
+            int64=device.has_int64,
+            rounds_division=device.rounds_division,
+        )
         if "PoCL 3.0" in device.identity and device.raw.type == cl.device_type.CPU:
             text += inline_built_ins(source, device.lacking)
         text += f"#line 1\n{source}"
@@ -119,10 +123,8 @@ class Programs:
         return program
 
     def _options(self) -> bytes:
-        exact = (
-            cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT & self._device.raw.single_fp_config
-        )
-        return b"-cl-std=CL1.2 -w" + b" -cl-fp32-correctly-rounded-divide-sqrt" * bool(exact)
+        exact = b" -cl-fp32-correctly-rounded-divide-sqrt" * self._device.rounds_division
+        return b"-cl-std=CL1.2 -w" + exact
 
     def _binaries_are_costly(self) -> bool:
         """PoCL compiles every kernel again for a binary, which pays only if it is reused."""

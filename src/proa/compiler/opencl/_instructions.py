@@ -29,11 +29,26 @@ _STATUS = """\
     *(volatile global {0} *)(status + 6) = (c); }} }} while (0)
 """
 
+_ROUNDED = """\
+#define exact_divide(a, b) ((a) / (b))
+#define exact_sqrt(a) sqrt(a)
+"""
+# A device may be some ulp off, and then 83 / 83 can round down to 0. One step of Newton's method
+# makes the result exact wherever a float can hold it, unless the remainder underflows.
+_REFINED = """\
+#define REFINED(x, error) (fabs(error) > 0.0f && fabs(error) < INFINITY ? (x) + (error) : (x))
+#define exact_divide(a, b) REFINED((a) / (b), fma(-((a) / (b)), b, a) / (b))
+#define exact_sqrt(a) REFINED(sqrt(a), fma(-sqrt(a), sqrt(a), a) / (2.0f * sqrt(a)))
+"""
+_FLOAT32_MACROS = {"div": "exact_divide", "sqrt": "exact_sqrt"}
 
-def prelude(*, float64: bool, int64: bool) -> str:
+
+def prelude(*, float64: bool, int64: bool, rounds_division: bool) -> str:
     """What every program starts with."""
     doubles = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * float64
-    return f"{doubles}#pragma OPENCL FP_CONTRACT OFF\n{_STATUS.format('long' if int64 else 'int')}"
+    status = _STATUS.format("long" if int64 else "int")
+    division = _ROUNDED if rounds_division else _REFINED
+    return f"{doubles}#pragma OPENCL FP_CONTRACT OFF\n{status}{division}"
 
 
 def c_type(dtype: DType, width: int = 1) -> str:
@@ -153,6 +168,8 @@ class Printer:
         if op in _WRAPPING and wraps:
             left, right = (f"{unsigned}({name})" for name in names)
             return f"as_{self.type(dtype)}({left} {_WRAPPING[op]} {right})"
+        if op in _FLOAT32_MACROS and dtype is dtypes.float32:
+            return f"{_FLOAT32_MACROS[op]}({', '.join(names)})"
         if op in _INFIX:
             return f"{names[0]} {_INFIX[op]} {names[1]}"
         if op in _COMPARISONS:
