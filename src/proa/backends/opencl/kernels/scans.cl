@@ -16,8 +16,8 @@ typedef struct {
 typedef struct {
   work value;
   // Joined, a chunk's product of factors could leave the range in which the recurrence itself
-  // stays.
-  bool only_adds;
+  // stays. It is no bool, since a buffer holds it.
+  int only_adds;
 } State;
 
 long offset(Line line, long i) { return (line.flag ? line.size - 1 - i : i) * line.inner; }
@@ -74,9 +74,9 @@ void emit(State state, Line line, long i) {
   ((global long*)line.out)[line.start + i * line.inner] = state.place;
 }
 
-#elif defined( \
-    COUNTS)  // Running totals of counts. From a negative count on, or an overflow, they are -1.
+#elif defined(COUNTS)
 
+// Running totals of counts. From a negative count on, or an overflow, they are -1.
 typedef long State;
 
 State begin(Line line, long i) { return greater(load(line.terms, i), -1); }
