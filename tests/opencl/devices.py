@@ -3,6 +3,8 @@
 import functools
 import itertools
 
+import pyopencl as cl
+
 from proa.backends.opencl import ClBackend
 from proa.backends.opencl._device import ClDevice
 from tests.compiler.harness import assert_match, run
@@ -59,6 +61,10 @@ def check(backend, function, *inputs, tolerance=None):
     expected, _ = run(function, *inputs, backends=("cpu",))
     assert_match(found, expected, tolerance)
     return net
+
+
+def driver_error(code):
+    return cl.Error(cl._cl._ErrorRecord(routine="clSomething", code=code, msg=""))
 
 
 def launches(net):

@@ -12,13 +12,13 @@ import pytest
 
 import proa
 from proa import nn, runtime
-from proa.backends.opencl import ClBackend, ClFusedWorkload, _platforms
+from proa.backends.opencl import ClBackend, ClFusedWorkload, _device, _platforms
 from proa.ir import ops
 from proa.rules import dtypes
 from proa.runtime._network import load_as_written
 from tests.compiler.harness import run, tensor
 from tests.compiler.test_fusion import normal
-from tests.opencl.devices import backend_like, check, new_backend
+from tests.opencl.devices import backend_like, check, driver_error, new_backend
 from tests.runtime.programs import build, constant
 
 
@@ -110,11 +110,43 @@ def test_memory_that_runs_out_is_an_error_and_is_freed_again():
     assert backend.create_handle((1 << 19,), proa.uint8).download().sum() == 0
 
 
-def test_a_driver_that_runs_out_of_memory_late_gives_the_same_error(backend):
-    code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-    record = cl._cl._ErrorRecord(routine="clEnqueueNDRangeKernel", code=code, msg="")
-    with pytest.raises(proa.OutOfMemoryError, match="is out of memory"), backend.device:
-        raise cl.MemoryError(record)
+@pytest.mark.parametrize("call", ["Buffer", "enqueue_copy", "enqueue_nd_range_kernel"])
+def test_a_driver_that_runs_out_of_memory_gets_the_unused_buffers_back(call, monkeypatch):
+    backend = new_backend()
+    net, pool = check(backend, ops.neg, normal(5)), backend.device.pool
+    original, limit = getattr(cl, call), 1 << 20
+
+    def within_limit(*args, **kwargs):
+        if pool.reserved > limit:
+            raise driver_error(cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE)
+        return original(*args, **kwargs)
+
+    pool.release_unused()
+    backend.create_handle((2 * limit,), proa.uint8)
+    monkeypatch.setattr(cl, call, within_limit)
+    assert net.execute([proa.ones(5)])[0].tolist() == [-1] * 5
+    pool.release_unused()
+    limit = -1
+    with pytest.raises(proa.OutOfMemoryError, match="is out of memory"):
+        net.execute([proa.ones(5)])
+
+
+def test_a_kernel_that_the_driver_gives_up_is_an_error(backend, monkeypatch):
+    net = check(backend, centered, normal(300))
+    failed = cl.UserEvent(backend.device.context)
+    failed.set_status(-9999)
+    events, enqueue = [failed], cl.enqueue_nd_range_kernel
+    monkeypatch.setattr(
+        cl, "enqueue_nd_range_kernel", lambda *x: events.pop() if events else enqueue(*x)
+    )
+    with pytest.raises(RuntimeError, match=r"gave up a kernel .* status -9999"):
+        net.execute([proa.ones(300)])
+    assert not net.execute([proa.ones(300)])[0].any()
+
+
+def test_a_large_buffer_is_cleared_in_pieces(backend, monkeypatch):
+    monkeypatch.setattr(_device, "_LONGEST_FILL", 16)
+    assert not backend.to_device(proa.ones(11)).clear().download().any()
 
 
 def test_values_that_are_not_alive_together_share_memory_and_so_do_networks():

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import proa
@@ -13,7 +14,7 @@ from proa.backends.opencl._sequence import LimitError
 from proa.backends.opencl._source import element, maths
 from proa.rules import dtypes
 from tests.compiler.test_scalars import sample
-from tests.opencl.devices import backend_like, new_backend
+from tests.opencl.devices import backend_like, driver_error, new_backend
 
 # Each work-item takes `turns` steps that no compiler can skip, and stores how many.
 SPIN = """
@@ -78,6 +79,15 @@ def test_tuning_is_left_out_for_little_work_and_when_its_time_is_spent(monkeypat
     monkeypatch.setenv("PROA_OPENCL_TUNING_SECONDS", "soon")
     with pytest.raises(ValueError, match="PROA_OPENCL_TUNING_SECONDS must be 0 or more"):
         spin(backend, [SLOW, FAST])
+
+
+def test_tuning_is_left_out_where_its_scratch_data_does_not_fit():
+    backend = new_backend()
+    full = driver_error(cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE)
+    # The fills are those of the output, of the scratch data and of the status.
+    with mock.patch.object(cl, "enqueue_fill_buffer", wraps=cl.enqueue_fill_buffer) as fill:
+        fill.side_effect = [mock.DEFAULT, full, mock.DEFAULT]
+        assert spin(backend, [(2, 1, 4), FAST]) == 2
 
 
 def test_candidates_beyond_a_limit_are_skipped(monkeypatch):

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import gc
 import os
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self, TypeVar
+
+from numpy.typing import NDArray
 
 from proa._errors import OutOfMemoryError
 from proa.backends.opencl._platforms import (
+    OUT_OF_MEMORY,
     check_not_forked,
     cl,
     describe,
@@ -25,8 +30,11 @@ from proa.rules import dtypes
 from proa.rules.dtypes import DType
 from proa.runtime._backend import UnavailableError
 
+T = TypeVar("T")
+
 # The host may be this many runs and uploads ahead of the device.
 _MOST_PENDING = 32
+_LONGEST_FILL = 1 << 30  # bytes; NVIDIA's driver hangs or fails on a fill of 2 GiB
 
 
 class ClDevice:
@@ -39,7 +47,7 @@ class ClDevice:
         self.raw = device
         self.identity = f"{self.name} {device.version} {device.platform.version}"
         self.extensions = frozenset(device.extensions.split())
-        self.is_gpu = device.type != cl.device_type.CPU
+        self.is_gpu = device.type & ~cl.device_type.DEFAULT != cl.device_type.CPU
         self.has_float64 = "cl_khr_fp64" in self.extensions
         self.has_int64 = device.profile == "FULL_PROFILE" or "cles_khr_int64" in self.extensions
         # Whether float32 division and square roots can be asked to round correctly.
@@ -56,7 +64,7 @@ class ClDevice:
         self.is_simulator = "Oclgrind" in device.platform.name
 
         self._lock = threading.RLock()
-        self._pending: deque[cl.Event] = deque()
+        self._pending: deque[Sequence[cl.Event]] = deque()
         try:
             self.context = cl.Context([device])
             timed = cl.command_queue_properties.PROFILING_ENABLE
@@ -81,21 +89,59 @@ class ClDevice:
     def lacking(self) -> frozenset[DType]:
         return frozenset(filter(self.why_not, (dtypes.int64, dtypes.float64)))
 
-    def zero(self, buffer: cl.Buffer, nbytes: int) -> None:
-        cl.enqueue_fill_buffer(self.queue, buffer, bytes(4 if nbytes % 4 == 0 else 1), 0, nbytes)
+    def with_room(self, action: Callable[[], T]) -> T:
+        """If the driver is out of memory, frees what the pool only keeps, and tries once more.
 
-    def submitted(self, event: cl.Event) -> None:
-        """Starts the work that ends with `event`, and waits if the device is far behind."""
+        A driver has less memory to give than it reports, and most take it on a buffer's first use.
+        """
+        try:
+            return action()
+        except cl.Error as error:
+            if not is_out_of_memory(error):
+                raise
+        gc.collect()
+        self.pool.release_unused()
+        self.queue.finish()  # a buffer lives as long as a command that uses it
+        return action()
+
+    def zero(self, buffer: cl.Buffer, nbytes: int) -> None:
+        pattern = bytes(4 if nbytes % 4 == 0 else 1)
+        for start in range(0, nbytes, _LONGEST_FILL):
+            size = min(nbytes - start, _LONGEST_FILL)
+            cl.enqueue_fill_buffer(self.queue, buffer, pattern, start, size)
+
+    def read(self, target: NDArray[Any], buffer: cl.Buffer) -> None:
+        """Waits for all that is queued."""
+        self.with_room(lambda: cl.enqueue_copy(self.queue, target, buffer))
+        self._retire(0)
+
+    def submitted(self, events: Sequence[cl.Event]) -> None:
+        """Starts the work of `events`, and waits if the device is far behind."""
         self.queue.flush()
-        pending = self._pending
-        pending.append(event)
-        while len(pending) > _MOST_PENDING:
-            pending.popleft().wait()
+        self._pending.append(events)
+        self._retire(_MOST_PENDING)
 
     def synchronize(self) -> None:
         with self:
             self.queue.finish()
-            self._pending.clear()
+            self._retire(0)
+
+    def _retire(self, kept: int) -> None:
+        """Only its own event need tell that a command failed: later ones may run on garbage."""
+        pending = self._pending
+        while len(pending) > kept:
+            events = pending.popleft()
+            try:
+                cl.wait_for_events(events)
+            except cl.Error:
+                code = min([event.command_execution_status for event in events])
+                if code >= 0:
+                    raise
+                kind = OutOfMemoryError if code in OUT_OF_MEMORY else RuntimeError
+                raise kind(
+                    f"{self.name} gave up a kernel or a copy with the OpenCL status {code}, "
+                    "so what it has computed since is not valid"
+                ) from None
 
     def __enter__(self) -> Self:
         check_not_forked()
@@ -104,7 +150,6 @@ class ClDevice:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._lock.release()
-        # Most drivers take memory only when a buffer is first used.
         if error and is_out_of_memory(error):
             self.pool.release_unused()
             raise OutOfMemoryError(f"{self.name} is out of memory: {error}") from None

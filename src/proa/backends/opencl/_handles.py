@@ -88,7 +88,7 @@ class ClTensorHandle(DeviceTensorHandle):
     def clear(self) -> Self:
         if self.memory.nbytes:
             with self.backend.device as device:
-                device.zero(self._buffer("clear"), self.memory.nbytes)
+                device.with_room(lambda: device.zero(self._buffer("clear"), self.memory.nbytes))
         return self
 
     def upload(self, data: object) -> None:
@@ -103,15 +103,17 @@ class ClTensorHandle(DeviceTensorHandle):
         elements = raw_elements(_C.with_values(tensor, "upload"))
         staged = np.ascontiguousarray(elements) if waits else elements.copy()
         with self.backend.device as device:
-            event = cl.enqueue_copy(device.queue, buffer, staged, is_blocking=waits)
+            event = device.with_room(
+                lambda: cl.enqueue_copy(device.queue, buffer, staged, is_blocking=waits)
+            )
             if not waits:
-                device.submitted(event)
+                device.submitted([event])
 
     def download(self) -> Tensor:
         buffer, tensor = self._buffer("download"), _C.empty(self.shape, self.dtype)
         if self.numel:
             with self.backend.device as device:
-                cl.enqueue_copy(device.queue, raw_elements(tensor), buffer)
+                device.read(raw_elements(tensor), buffer)
         return tensor
 
     def _buffer(self, action: str) -> cl.Buffer:

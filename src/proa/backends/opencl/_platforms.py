@@ -17,6 +17,7 @@ except ImportError as error:
     raise UnavailableError(f"opencl needs pyopencl ({error})", install_command("opencl")) from None
 
 __all__ = [
+    "OUT_OF_MEMORY",
     "Program",
     "all_devices",
     "check_not_forked",
@@ -27,17 +28,17 @@ __all__ = [
     "why_unusable",
 ]
 
+OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+)
+
 _first_user: int | None = None  # the process in which the drivers were started
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    status = cl.status_code
-    codes = (
-        status.MEM_OBJECT_ALLOCATION_FAILURE,
-        status.OUT_OF_HOST_MEMORY,
-        status.OUT_OF_RESOURCES,
-    )
-    return isinstance(error, cl.Error) and error.code in codes
+    return isinstance(error, cl.Error) and error.code in OUT_OF_MEMORY
 
 
 def check_not_forked() -> None:

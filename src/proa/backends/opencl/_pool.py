@@ -102,6 +102,6 @@ class Pool:
                 f"{device.name} is out of memory: {size:,} bytes are needed, "
                 f"and {self.reserved:,} of its {self.capacity:,} are in use"
             )
-        buffer = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size)
+        buffer = device.with_room(lambda: cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size))
         self.reserved += size
         return buffer

@@ -92,8 +92,9 @@ class Programs:
 
         def make_binary() -> bytes:
             compiled.append(self._compile(text))
-            (binary,) = cast("list[bytes]", compiled[0].get_info(cl.program_info.BINARIES))
-            return binary
+            with suppress(cl.Error):
+                return cast("list[bytes]", compiled[0].get_info(cl.program_info.BINARIES))[0]
+            return b""  # as from a driver that has no binaries
 
         binary = cached(f"opencl binary {digest}", make_binary)
         if compiled:

@@ -61,8 +61,9 @@ class LaunchSequence:
         """Returns at once, unless there is a fault to look for or a profile is being taken."""
         if not self._bound:
             return
-        events = self.enqueue(blocks)
-        self._device.submitted(events[-1])
+        # No launch writes to an input, so a sequence that broke off can start again.
+        events = self._device.with_room(lambda: self.enqueue(blocks))
+        self._device.submitted(events)
         if is_profiling():
             self._report_times(events)
         if self._status:
@@ -111,7 +112,7 @@ class LaunchSequence:
 
     def _check(self, status: Block) -> None:
         words = np.empty(_STATUS_WORDS, np.int64)
-        cl.enqueue_copy(self._device.queue, words, status.buffer)
+        self._device.read(words, status.buffer)
         low_halves = words.view(np.int32)[::2]
         if reporter := int(low_halves[0]):
             (explain, suspects), data = self._reporters[reporter - 1]
@@ -119,7 +120,7 @@ class LaunchSequence:
             raise type(error)(blame(str(error), suspects, data))
 
     def _report_times(self, events: Sequence[cl.Event]) -> None:
-        events[-1].wait()
+        self._device.synchronize()
         shift = _C.trace_time() - events[-1].profile.end  # from the device's clock to the host's
         spans: dict[Origin, tuple[int, int]] = {}
         for bound, event in zip(self._bound, events, strict=True):

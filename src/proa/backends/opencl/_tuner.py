@@ -109,9 +109,10 @@ class Tuner(Generic[C]):
         """On zeros in place of all that is not constant, so no handle changes."""
         device = self._device
         memories = list({h.memory for x in launches for h in x.handles if not h.is_constant})
-        blocks = [device.pool.take(memory.nbytes) for memory in memories]
-        for block in blocks:
-            device.zero(block.buffer, block.buffer.size)
+        with device:  # which makes the driver's lack of memory an `OutOfMemoryError`
+            blocks = [device.pool.take(memory.nbytes) for memory in memories]
+            for block in blocks:
+                device.zero(block.buffer, block.buffer.size)
         best = math.inf
         # A driver may find out only now that a kernel needs more than the device has.
         with suppress(LimitError, cl.Error):
