@@ -58,6 +58,16 @@ def test_a_rank_that_fails_before_it_joins_ends_the_job():
 
 
 @slow
+def test_so_does_one_that_would_have_joined_in_another_file(tmp_path):
+    (tmp_path / "helper.py").write_text(f"{START}def join(): dist.init_process_group()")
+    (script := tmp_path / "train.py").write_text(
+        "import os, helper\nassert os.environ['PMI_RANK'] == '0', 'mine'\nhelper.join()"
+    )
+    job = mpiexec(2, script, seconds=60)
+    assert job.returncode != 0 and "AssertionError: mine" in job.stderr
+
+
+@slow
 def test_processes_that_never_mean_to_join_are_left_alone():
     script = """
 import os, time, proa.nn

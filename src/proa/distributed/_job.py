@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import inspect
 import io
 import math
 import os
@@ -13,11 +14,12 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Collection, Sequence
+from types import TracebackType
 from typing import Any
 
 from proa import _C
 from proa._extras import install_command
-from proa._frames import is_library_frame
+from proa._frames import is_library, is_library_frame
 from proa.distributed import _launcher
 from proa.distributed._channel import Channel
 
@@ -116,18 +118,24 @@ def _on_exception(channel: Channel, show: Callable[..., object], *exception: Any
 def _on_early_exception(pid: int, show: Callable[..., object], *exception: Any) -> None:
     """MPICH leaves the others waiting to join a rank that has exited, unless a signal ended it."""
     show(*exception)
-    frames = traceback.walk_tb(exception[2])
-    # Scripts that share nothing but their launcher must not end one another.
-    means_to_join = any(
-        "distributed" in name.split(".")
-        for frame, _ in frames
-        if not is_library_frame(frame)
-        for name in frame.f_code.co_names
-    )
-    if means_to_join and os.getpid() == pid and not _channels:
+    if os.getpid() == pid and not _channels and _means_to_join(exception[2]):
         _pass_on_output("")
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
+
+
+def _means_to_join(trace: TracebackType | None) -> bool:
+    """Scripts that share nothing but their launcher must not end one another."""
+    frames = [frame for frame, _ in traceback.walk_tb(trace) if not is_library_frame(frame)]
+    if any("distributed" in x.split(".") for frame in frames for x in frame.f_code.co_names):
+        return True
+    for name, module in list(sys.modules.items()):  # the call is often in a helper's file
+        file = str(inspect.getattr_static(module, "__file__", ""))
+        if file.endswith(".py") and not is_library(name, file):
+            with contextlib.suppress(OSError), open(file, "rb") as source:
+                if b"init_process_group" in source.read():
+                    return True
+    return False
 
 
 def _leave(channel: Channel, owns_mpi: bool) -> None:
