@@ -133,6 +133,23 @@ def test_what_would_repeat_or_keep_a_collective_is_refused():
         proa.compile(lambda: dist.all_gather_object([0, 0], 1), fullgraph=True)()
 
 
+def test_work_from_outside_is_waited_for_in_every_call():
+    def after(work, x):
+        work.wait()
+        return x + 0
+
+    step, side, x = proa.compile(after), dist.new_group(), proa.ones(2)
+    (work := dist.all_reduce(x, async_op=True)).wait()
+    with pytest.warns(proa.jit.CaptureWarning, match="started outside"):
+        step(work, x)
+    if dist.get_rank():  # so that the other one cannot have finished when it makes the call
+        dist.barrier(side)
+    work = dist.all_reduce(x, async_op=True)
+    if not dist.get_rank():
+        dist.barrier(side)
+    assert step(work, x).tolist() == [4, 4]
+
+
 def test_a_program_by_hand_with_open_sizes():
     with static.program_guard(program := static.Program()):
         total = static.data("x", [None], proa.float32) + dist.get_rank()

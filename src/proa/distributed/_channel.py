@@ -42,9 +42,15 @@ class Work:
         self._request: MPI.Request | None = None
         self._error: BaseException | None = None
         self._result: Any = None
+        self._is_recorded = False
 
     def is_completed(self) -> bool:
         """Also moves the collective on, as far as it goes without waiting."""
+        if not self._is_recorded and (recorder := _C.recorder_for(None)):
+            recorder.refuse(
+                f"a program cannot wait for {self._title}, which was started outside the function;"
+                " wait before the call"
+            )
         if self._steps is not None:
             progress()
         return self._steps is None

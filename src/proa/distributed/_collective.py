@@ -41,6 +41,7 @@ class Collective:
         """`deliver` gets the result as soon as there is one. In a program, that is at once."""
         if recorder := _C.recorder_for(tensor):
             work = Work(self.title, None)
+            work._is_recorded = True
             work._result = recorder.record_collective(self, tensor)
             if deliver:
                 with no_grad():
