@@ -264,6 +264,43 @@ def test_a_copy_averages_too_and_a_dropped_wrapper_does_not():
         assert proa.equal(inner[0].weight.grad, alone[0].weight.grad)
 
 
+def test_a_second_wrapper_that_is_dropped_leaves_the_first_at_work():
+    model, alone = wrapped_and_alone(mlp(2, 1))
+    DistributedDataParallel(model.module)
+    copy.copy(model)
+    gc.collect()
+    fit(model, half(batch := proa.randn(8, 2))).backward()
+    fit(alone, batch).backward()
+    assert_follows(model, alone)
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_a_parameter_that_comes_after_wrapping_is_refused(mode):
+    model, alone = wrapped_and_alone(mlp(2, 3, 1))
+    forward, batch = in_mode(mode, model), proa.randn(8, 2)
+    model.module.fixed = nn.Parameter(proa.ones(()), requires_grad=False)
+    forward(batch)
+    del model.module.fixed
+    model.module[2].load_state_dict(copy.deepcopy(alone[2].state_dict()), assign=True)
+    with pytest.raises(RuntimeError, match=r"2\.weight was added or replaced .* wrap again"):
+        forward(batch)
+    with proa.no_grad():
+        model(batch)
+    model = DistributedDataParallel(model.module)
+    fit(model, half(batch)).backward()
+    fit(alone, batch).backward()
+    assert_follows(model, alone)
+
+
+def test_gradients_of_different_parameters_are_never_mixed():
+    twins, x = [DistributedDataParallel(mlp(2, 2, 2)) for _ in range(2)], proa.ones(4, 2)
+    with pytest.raises(RuntimeError, match=r"same collectives(.|\n)*Sequential #\d"):
+        fit(twins[dist.get_rank()], x).backward()
+    twins[0].module[2 * dist.get_rank()].requires_grad_(False)
+    with pytest.raises(RuntimeError, match=r"same collectives(.|\n)*2 frozen"):
+        fit(twins[0], x).backward()
+
+
 def searched(model, loss_of, mode="eager", params=None, **options):
     params = params or model.parameters()
     optimizer = proa.optim.LBFGS(params, line_search_fn="strong_wolfe", **options)

@@ -10,6 +10,7 @@ import functools
 import itertools
 import threading
 import weakref
+import zlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
@@ -93,8 +94,9 @@ class Reducer:
         if kinds != self._layout[0]:
             params = [param for param in reversed(list(self.names)) if param.requires_grad]
             first = min(_FIRST_BUCKET_BYTES, self._bucket_bytes)
+            title = self._title + _frozen_note(kinds)
             buckets = [
-                Bucket(f"bucket {number} of the gradients of {self._title}", batch, self)
+                Bucket(f"bucket {number} of the gradients of {title}", batch, self)
                 for number, batch in enumerate(_batched(params, first, self._bucket_bytes))
             ]
             self._layout = kinds, buckets
@@ -126,6 +128,12 @@ class Reducer:
         except BaseException:
             current.is_over = True  # the traceback keeps it alive
             raise
+
+
+def _frozen_note(kinds: Sequence[Hashable]) -> str:
+    """Ranks that have frozen different parameters may still have buckets of the same sizes."""
+    frozen = bytes(not kind for kind in kinds)
+    return f" ({sum(frozen)} frozen, checksum {zlib.crc32(frozen):08x})" if any(frozen) else ""
 
 
 def in_order(watchers: Iterable[object]) -> list[Reducer]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import operator
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Final, TypeAlias
@@ -24,6 +25,7 @@ class ProcessGroup:
 
     def __init__(self, channel: Channel, seconds: float) -> None:
         self._channel, self._seconds = channel, seconds
+        self._models: Counter[str] = Counter()
 
     def rank(self) -> int:
         return self._channel.rank
@@ -35,6 +37,11 @@ class ProcessGroup:
         if self not in _open:
             raise RuntimeError(f"{header}: the process group has been destroyed")
         return self._channel.start(header, steps, self._seconds)
+
+    def _model_title(self, kind: str) -> str:
+        """For a model that all the ranks wrap now. It tells models of one class apart."""
+        self._models[kind] += 1
+        return kind if self._models[kind] == 1 else f"{kind} #{self._models[kind]}"
 
     def __repr__(self) -> str:
         return f"<ProcessGroup of the ranks {self._channel.ranks}>"

@@ -33,7 +33,7 @@ _PARTS = {
     "autograd/_backward.py": Treatment.TRUST,
     "autograd/_recorder.py": Treatment.TRUST,
     **dict.fromkeys(("autograd/", "func/", "utils/_checkpoint"), Treatment.FOLLOW),
-    "distributed/": Treatment.TRUST,
+    **dict.fromkeys(("distributed/", "nn/parallel/_coverage.py"), Treatment.TRUST),
     **dict.fromkeys(
         ("_", "functions/", "linalg", "nn/functional/", "nn/_init.py", "nn/_parameter.py"),
         Treatment.TRUST,

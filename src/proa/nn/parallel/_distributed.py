@@ -8,15 +8,18 @@ from contextlib import contextmanager
 from typing import Any
 
 from proa._C import Tensor
-from proa.autograd import no_grad
+from proa.autograd import is_grad_enabled, no_grad
 from proa.autograd._hooks import set_watcher, watcher_of
-from proa.distributed._gradients import Reducer
+from proa.distributed._gradients import Reducer, in_order
 from proa.distributed._groups import Group, member_of
 from proa.nn._module import Module
 from proa.nn.parallel._comparison import check_same_everywhere
+from proa.nn.parallel._coverage import Coverage
 
 _NAME = "DistributedDataParallel"
 _BUCKET_MIB = 25
+
+_in_use: weakref.WeakSet[Reducer] = weakref.WeakSet()  # those whose wrapper is alive
 
 
 class _Syncing:
@@ -95,13 +98,19 @@ class DistributedDataParallel(Module):
         check_same_everywhere(_NAME, self.process_group, module, with_buffers, settings)
         if not any(param.requires_grad for param in module.parameters()):
             raise RuntimeError(f"{_NAME}: the module has no parameter that requires grad")
-        reducer = self._watch()
+        self._title = self.process_group._model_title(type(module).__name__)
+        self._watch()
         if init_sync:
             with no_grad():
                 buffers = module.buffers() if has_buffers else ()
-                reducer.broadcast("state", [*module.parameters(), *buffers])
+                self._reducer.broadcast("state", [*module.parameters(), *buffers])
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if self._coverage and is_grad_enabled() and (name := self._coverage.left_out()):
+            raise RuntimeError(
+                f"{_NAME}: the parameter {name} was added or replaced after wrapping, so its"
+                f" gradient would not be averaged; wrap again, with {_NAME}(model.module)"
+            )
         return self.module(*args, **kwargs)
 
     @property
@@ -122,27 +131,29 @@ class DistributedDataParallel(Module):
         finally:
             self._syncing.is_on = before
 
-    def _watch(self) -> Reducer:
+    def _watch(self) -> None:
         self._syncing = _Syncing(self.module, self.broadcast_buffers)
-        reducer = Reducer(
-            type(self.module).__name__,
+        has_peers = self.process_group.size() > 1
+        self._coverage = Coverage(self.module) if has_peers else None
+        self._reducer = reducer = Reducer(
+            self._title,
             self.process_group,
             {param: name for name, param in self.module.named_parameters()},
             self.bucket_bytes_cap,
             self.find_unused_parameters,
             self._syncing.buffers,
         )
-        if self.process_group.size() > 1:
+        if has_peers:
+            _in_use.add(reducer)
             for param in reducer.names:
                 set_watcher(param, reducer)
             weakref.finalize(self, _unwatch, weakref.ref(reducer))
-        return reducer
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is in the default group, wherever it is loaded."""
         if self.process_group is not member_of(_NAME, None):
             raise RuntimeError(f"{_NAME}: only one of the default group can be copied or pickled")
-        return vars(self) | {"process_group": None, "_syncing": None}
+        return vars(self) | dict.fromkeys(("process_group", "_syncing", "_coverage", "_reducer"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -151,7 +162,10 @@ class DistributedDataParallel(Module):
 
 
 def _unwatch(reference: weakref.ref[Reducer]) -> None:
+    """A parameter that is in other wrappers too goes back to the latest of them."""
     if reducer := reference():
+        _in_use.discard(reducer)
+        others = in_order(_in_use)
         for param in reducer.names:
             if watcher_of(param) is reducer:
-                set_watcher(param, None)
+                set_watcher(param, next((x for x in others if param in x.names), None))
