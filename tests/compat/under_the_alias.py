@@ -182,9 +182,12 @@ def test_older_signatures_and_names():
 def test_private_names_that_programs_import():
     import torch.multiprocessing as mp
     from torch.nn.modules.batchnorm import _BatchNorm
-    from torch.nn.modules.utils import _pair
+    from torch.nn.modules.utils import _pair, consume_prefix_in_state_dict_if_present
 
     assert _pair(3) == (3, 3) and _pair([1, 2]) == (1, 2)
+    state = {"module.module.a": 1, "module.a": 2, "b.module.c": 3}
+    consume_prefix_in_state_dict_if_present(state, "module.")
+    assert state == {"module.a": 1, "a": 2, "b.module.c": 3}
     assert isinstance(torch.nn.BatchNorm2d(1), _BatchNorm)
     assert not isinstance(torch.nn.InstanceNorm2d(1), _BatchNorm | torch.nn.SyncBatchNorm)
     with pytest.raises(NotImplementedError, match="spawn"):

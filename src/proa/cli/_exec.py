@@ -34,6 +34,8 @@ def run(script: str, arguments: Sequence[str], lazy: bool, device: proa.device) 
         return 2
     threads = proa.get_num_threads()
     place = f"cpu, with {threads} thread{'s' * (threads != 1)}"
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        place += " that this machine's ranks will share"
     if device.type != "cpu":
         proa.set_default_device(device)
         stand_in_for_cuda(device)

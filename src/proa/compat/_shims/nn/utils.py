@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-__all__ = ["_ntuple", "_pair", "_single", "_triple"]
+__all__ = ["_ntuple", "_pair", "_single", "_triple", "consume_prefix_in_state_dict_if_present"]
 
 
 def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
@@ -13,3 +13,10 @@ def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:
 
 
 _single, _pair, _triple = _ntuple(1), _ntuple(2), _ntuple(3)
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: dict[str, Any], prefix: str) -> None:
+    """Takes `prefix`, such as a parallel wrapper's "module.", off the keys, in place."""
+    renamed = {key.removeprefix(prefix): value for key, value in state_dict.items()}
+    state_dict.clear()
+    state_dict.update(renamed)
