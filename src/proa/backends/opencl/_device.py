@@ -134,7 +134,7 @@ class ClDevice:
             try:
                 cl.wait_for_events(events)
             except cl.Error:
-                code = min([event.command_execution_status for event in events])
+                code = min([int(event.command_execution_status) for event in events])
                 if code >= 0:
                     raise
                 kind = OutOfMemoryError if code in OUT_OF_MEMORY else RuntimeError
