@@ -134,12 +134,12 @@ class DeviceNetwork:
 
 
 def _apart(program: Program, on_host: Collection[Value]) -> dict[Value, Value]:
-    """The write-backs that the host can make alone, as the random generator's: none waits then."""
-    apart, inputs = {}, set(program.inputs)
-    for target, new in program.write_backs.items():
-        if target in on_host:
-            ops = live_ops(program.ops, [new])[0]
-            read = {new, *(value for op in ops for value in op.operands)}
-            if all(value in on_host for value in read & inputs) and not any(map(communicates, ops)):
-                apart[target] = new
-    return apart
+    """The write-backs that the host can make alone, as the random generator's: none waits then.
+
+    It is all of the host's or none, since these are made last, from memory that the rest changes.
+    """
+    apart = {x: new for x, new in program.write_backs.items() if x in on_host}
+    ops = live_ops(program.ops, list(apart.values()))[0]
+    read = {*apart.values(), *(value for op in ops for value in op.operands)}
+    is_alone = all(x in on_host for x in read.intersection(program.inputs))
+    return apart if is_alone and not any(map(communicates, ops)) else {}
