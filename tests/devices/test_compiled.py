@@ -258,3 +258,81 @@ class TestHardCases:
         weight.data.add_(1)
         assert [y.tolist() for y in (waiting, first, function())] == [[2, 2], [2, 2], [4, 4]]
         assert noisy()[0].item() != noisy()[0].item()
+
+
+def rows_of_a_host_matrix(device, wrap):
+    @wrap
+    def function(x, a, b):
+        a.add_(b + 1)
+        b.add_(x.cpu())
+
+    host, x = proa.zeros(2, 3), proa.ones(3, device=device)
+    for second in (1, 1, 0):
+        function(x, host[0], host[second])
+    return [host]
+
+
+def host_totals(device, wrap):
+    earlier, total = proa.tensor(1.0), proa.tensor(0.0)
+    function = wrap(lambda x: (earlier.add_(total), total.add_(x.sum().cpu())))
+    for _ in range(3):
+        function(proa.ones(3, device=device))
+    return earlier, total
+
+
+def host_results_that_share_memory(device, wrap):
+    whole, part = wrap(lambda x: ((y := (x * 2).cpu()), y[1:]))(proa.ones(3, device=device))
+    return whole.add_(1), part
+
+
+def a_leaf_made_on_the_host(device, wrap):
+    leaf = wrap(lambda x: (x * 2).cpu().requires_grad_())(proa.ones(3, device=device))
+    leaf.square().sum().backward()
+    return leaf, leaf.grad
+
+
+def host_tensors_through_control_flow(device, wrap):
+    @wrap
+    def function(x, host):
+        count, total = 0, proa.zeros(())
+        host = host * 2 if x.sum() > 0 else host + x.cpu()
+        while x.abs().sum() < 20:
+            x, host, count, total = x * 2, host + 1, count + 1, total + x.sum()
+        return x, host * count * proa.arange(2), total
+
+    return [y for x in (1.0, -1.0) for y in function(proa.full((2,), x).to(device), proa.ones(2))]
+
+
+def gradients_of_host_tensors(device, wrap):
+    @wrap
+    def function(x, weight):
+        (y := Steeper.apply(x * 2)).register_hook(lambda slope: slope * proa.arange(2))
+        (slope,) = grad((y.to(device) * weight).sin().sum(), x, create_graph=True)
+        (slope * x).sum().backward()
+        return slope.detach(), x.grad * x.detach()
+
+    return function(proa.ones(2, requires_grad=True), proa.ones(2, device=device))
+
+
+def jacobians_across_the_border(device, wrap):
+    def function(x):
+        return (x * x).to(device).sin()
+
+    return wrap(proa.func.jacfwd(function))(proa.ones(2)), proa.func.hessian(function)(proa.ones(2))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        rows_of_a_host_matrix,
+        host_totals,
+        host_results_that_share_memory,
+        a_leaf_made_on_the_host,
+        host_tensors_through_control_flow,
+        gradients_of_host_tensors,
+        jacobians_across_the_border,
+    ],
+)
+def test_host_tensors_in_a_program_on_a_device(run):
+    for found, expected in zip(run("pretend", whole), run("pretend", lambda f: f), strict=True):
+        assert found.device == expected.device and proa.allclose(found, expected)

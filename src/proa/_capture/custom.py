@@ -12,6 +12,7 @@ from proa._capture.aliases import Alias
 from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.tensors import Traced
+from proa._placement import on_device
 from proa.autograd import enable_grad
 from proa.autograd._recorder import recording
 from proa.ir import Backward, CustomGradientDescriptor, Program, TensorType, Value, ops
@@ -43,9 +44,11 @@ class RuleTrace:
         self._state = state = self._recorder.state
         state.unwatched, state.guarded = outer.state.unwatched, outer.state.guarded
         self._source_types = [outer.state.traced(x).alias.type for x in sources]
-        self._cotangents = [
-            self._stand_in(outer.state.traced(x).alias.type, True).as_tensor() for x in outputs
-        ]
+        self._cotangents = []
+        for output in outputs:
+            cotangent = self._stand_in(outer.state.traced(output).alias.type, True)
+            with on_device(output._device):
+                self._cotangents.append(cotangent.as_tensor())
         # The outer tensor behind each of the program's further inputs.
         self.reads = list({id(x): x for x in kept}.values())
         for tensor in self.reads:

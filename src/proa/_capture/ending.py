@@ -66,9 +66,13 @@ class Ending:
             self.returned = [
                 self._output(x.alias.read()) if values_only else self._place(x) for x in results
             ]
-            self.returned_to_host = [
-                i for i, tensor in enumerate(returned) if state.device and not tensor._device
-            ]
+            # Outputs that a device computes for the host. They move before their views are taken.
+            hosted = {
+                self.effects.views[place.position][0] if place.table == "views" else place
+                for place, tensor in zip(self.returned, returned, strict=True)
+                if state.device and not tensor._device
+            }
+            self.to_host = sorted(place for place in hosted if place.table == "outputs")
             first = len(self._outputs) if values_only else 0
             write_backs: dict[Value, Value] = {}
             for traced in externals:

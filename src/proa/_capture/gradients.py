@@ -246,7 +246,7 @@ def accumulate(
     earlier, external = get_grad(state, traced), traced.external
 
     def assign(total: Value, exists: Tensor | None) -> None:
-        grad = state.new_tensor(total)
+        grad = state.new_gradient(traced, total)
         grad._symbol.exists = exists
         set_grad(state, traced, grad)
 

@@ -129,7 +129,7 @@ def deliver(
     """What the engine does with whole gradients. A real tensor's hooks are recorded as they run."""
     state, results = recorder.state, {}
     for traced, value in found.items():
-        grad = state.new_tensor(value)
+        grad = state.new_gradient(traced, value)
         hooks, output = _real_hooks(state, traced)
         with recording(recorder), set_grad_enabled(create_graph):
             results[traced] = grad = hooks.passed(grad, output) if hooks else grad

@@ -17,6 +17,7 @@ from proa._capture.source import CaptureError
 from proa._capture.state import State
 from proa._capture.structure import NAMESPACE, same
 from proa._capture.tensors import Traced
+from proa._placement import HOST, on_device
 from proa.ir import Shape, Size, Value, ops
 from proa.rules.dtypes import DType
 
@@ -64,6 +65,7 @@ class Kind(NamedTuple):
     may_be_leaf: bool = False  # one that requires grad
     doubt: str | None = None
     may_be_number: bool = False  # a tensor that stands for a Python number on some path
+    device: int = HOST  # the host's only if it is so on every path
 
     @staticmethod
     def of(value: Value) -> Kind:
@@ -99,7 +101,10 @@ class End(NamedTuple):
                 return End(item, value, Kind((), value.dtype, is_number=True), traced=traced)
             is_leaf = traced.may_be_leaf or traced.alias.origin is traced.leaf
             kind = Kind.of(value)._replace(
-                may_be_leaf=is_leaf, doubt=memory.doubt, may_be_number=traced.may_be_number
+                may_be_leaf=is_leaf,
+                doubt=memory.doubt,
+                may_be_number=traced.may_be_number,
+                device=item._device,
             )
             return End(item, value, kind, frozenset((memory, *memory.rivals)), traced)
         if isinstance(item, numbers.Real | SymInt):
@@ -130,7 +135,7 @@ class End(NamedTuple):
         weak, strong = Value((), self.kind.dtype, weak=True), Value((1,), other.dtype)
         fits = ops.result_type(weak, strong) is other.dtype
         return (
-            Kind(_outer_shape(other.shape, 1), other.dtype, may_be_number=True)
+            Kind(_outer_shape(other.shape, 1), other.dtype, may_be_number=True, device=other.device)
             if fits
             else self.kind
         )
@@ -170,6 +175,7 @@ def joined(first: End, second: End, what: str, new_size: Callable[[Size, Size], 
                 may_be_leaf=a.may_be_leaf or b.may_be_leaf,
                 doubt=a.doubt or b.doubt,
                 may_be_number=a.may_be_number or b.may_be_number,
+                device=a.device or b.device,
             )
     raise CaptureError.at(
         f"{what} {first} and {second}; tensors must agree in dtype and number of dimensions, and"
@@ -203,9 +209,14 @@ def as_tensors(
         for rival in (*siblings, *(x for x in own if x.owner is None or x.owner.is_open)):
             traced.alias.memory.add_rival(rival)
         made.append(traced)
-    return [traced.as_tensor() for traced in made]
+    tensors = []
+    for traced, kind in zip(made, kinds, strict=True):
+        with on_device(kind.device):
+            tensors.append(traced.as_tensor())
+    return tensors
 
 
 def zeros_for_grad(state: State, traced: Traced) -> Tensor:
     """Stands for a `grad` of None on one path, where another path has a tensor."""
-    return state.new_tensor(ops.full(traced.alias.type.shape, 0, traced.alias.type.dtype))
+    shape, dtype = traced.alias.type
+    return state.new_gradient(traced, ops.full(shape, 0, dtype))

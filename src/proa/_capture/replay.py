@@ -39,7 +39,6 @@ class Replay:
             if x not in on_device and state.input_slots.get(x) not in slots.totals
         }
         self.network = self.program.network_on(state.device, on_host)
-        self._returned_to_host = ending.returned_to_host
         self._template: list[Any] = list(slots.tensors)
         self._grads = list(slots.grads.items())
         self._numbers = [
@@ -55,6 +54,7 @@ class Replay:
             return starts[place.table] + place.position
 
         effects = ending.effects
+        self._to_host = list(map(at, ending.to_host))
         self._flags = [(at(place), flag) for place, flag in effects.flags]
         self._copies = [(at(target), at(source)) for target, source in effects.copies]
         self._views = [
@@ -104,7 +104,7 @@ class Replay:
             self._views,
             self._data,
             self._new_grads,
-            self._returned_to_host,
+            self._to_host,
         )
         if self._node or self._unrelated or self._remainders or any(effects):
             return None
@@ -130,6 +130,8 @@ class Replay:
             table[target].requires_grad = flag
         if node:
             node.attach(inputs, saved, outputs)
+        for position in self._to_host:
+            table[position] = _on_host(table[position])
         for target, source in self._copies:
             _C_ops.copy_(table[target], table[source])
         for source, chain in self._views:
@@ -149,10 +151,16 @@ class Replay:
                 moved(table[x], table[root]._device) for x, root in zip(seeds, roots, strict=True)
             ]
             _C.backward([table[x] for x in roots], given, (), retain, False)
-        results = [table[position] for position in self._returned]
-        for position in self._returned_to_host:
-            results[position] = moved(results[position], HOST)
-        return results
+        return [table[position] for position in self._returned]
+
+
+def _on_host(output: Tensor) -> Tensor:
+    """A leaf stays one."""
+    if not output.is_leaf:
+        return moved(output, HOST)
+    leaf = moved(_C_ops.detach(output), HOST)
+    leaf.requires_grad = output.requires_grad
+    return leaf
 
 
 def _viewer(

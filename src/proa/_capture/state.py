@@ -16,7 +16,7 @@ from proa._capture.sizes import unwrapped
 from proa._capture.source import CaptureError, user_line
 from proa._capture.tensors import Condition, External, Remainder, Slots, Traced
 from proa._errors import DTypeError, ShapeError
-from proa._placement import HOST, devices
+from proa._placement import HOST, devices, on_device
 from proa.autograd._recorder import Recorder, recording
 from proa.ir import BaseDescriptor, Block, Program, SourceLine, TensorType, Value, ops
 from proa.ir._collector import collector_paused
@@ -174,6 +174,10 @@ class State:
         if value.weak:  # a number that is fed to the whole program
             vars(traced)["owner"] = None
         return traced.as_tensor()
+
+    def new_gradient(self, of: Traced, value: Value) -> Tensor:
+        with on_device(of.device):
+            return self.new_tensor(value)
 
     def constant(self, tensor: Tensor) -> Value:
         value = Value(tuple(tensor.shape), tensor.dtype)

@@ -45,7 +45,14 @@ class Traced:
     def as_tensor(self) -> Tensor:
         shape, dtype = self.alias.type
         device = self.external.tensor._device if self.external else self.recorder.device
-        return _C.symbolic_tensor(self, len(shape), dtype, device)
+        tensor = _C.symbolic_tensor(self, len(shape), dtype, device)
+        vars(self)["_device"] = tensor._device
+        return tensor
+
+    @property
+    def device(self) -> int | None:
+        """Where the code sees the tensor, whichever device runs the program."""
+        return self.external.tensor._device if self.external else vars(self).get("_device")
 
 
 @dataclass(eq=False)
