@@ -5,10 +5,13 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 
 import proa
 from proa.cli import main
+from tests.devices.conftest import on_devices
 from tests.test_examples import EXAMPLES, python, reported
 
 real_devices = pytest.mark.parametrize("device", ["xla", "opencl"])
@@ -68,3 +71,22 @@ def test_an_example_follows_the_cpu(example, device, tmp_path):
         figures.append(re.findall(r"(?:loss|accuracy:|image:) ([\d.]+)", output))
     assert names_the_hardware(output, device) and figures[0]
     np.testing.assert_allclose(*np.array(figures, float), 0.02)
+
+
+@on_devices("opencl")
+def test_inspect_follows_values_across_the_borders(device, tmp_path, monkeypatch, capsys):
+    text = """<ir_version: 9, opset_import: ["" : 18]>
+        g (float[2, 3] x) => (float[3, 2] y) {
+            sine = Sin(x)
+            turned = Transpose(sine)
+            error = Erf(turned)
+            y = Exp(error)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), model := tmp_path / "model.onnx")
+    backend = proa.runtime.get_backend(device)
+    why_not = backend.why_not
+    monkeypatch.setattr(backend, "why_not", lambda op: "no" if op.type == "erf" else why_not(op))
+    graph = tmp_path / "graph.dot"
+    assert main(["inspect", str(model), "--backends", f"{device},cpu", "--graph", str(graph)]) == 0
+    assert re.findall(r"^  #\d +(\w+)", capsys.readouterr().out, re.M) == [device, "cpu", device]
+    assert re.findall(r"n\d -> n\d", graph.read_text()) == [f"n{i} -> n{i + 1}" for i in range(4)]

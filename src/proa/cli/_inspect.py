@@ -93,22 +93,26 @@ def _boxes(network: runtime.Network, fed: Collection[str]) -> list[Box]:
     """The inputs, the workloads and the outputs, each after what it reads."""
     inputs = {name: x for name, x in network._declared_inputs.items() if name in fed}
     boxes = [Box(f"input {name}", "input", name, described(x)) for name, x in inputs.items()]
+    keys: dict[object, str] = {x: f"#{number}" for number, x in enumerate(network.workloads)}
+    flows = [plan.flow() for plan in network._latest]
+    reads = {workload: makers for own, _ in flows for workload, makers in own.items()}
+    results: Sequence[object] = []
     # Values pass between the stages of a program with control flow outside any plan.
-    given, results = ([], []) if network._routine else network._latest[0].ends
-    makers: dict[object, str] = {memory: box.key for memory, box in zip(given, boxes, strict=False)}
+    if not network._routine:
+        keys |= {position: box.key for position, box in enumerate(boxes)}
+        results = flows[0][1]
 
-    def made(memories: Iterable[object]) -> list[str]:
-        return list(dict.fromkeys(makers[memory] for memory in memories if memory in makers))
+    def made(makers: Iterable[object]) -> list[str]:
+        return list(dict.fromkeys(keys[maker] for maker in makers if maker in keys))
 
-    for number, workload in enumerate(network.workloads):
-        data: runtime.QueueDescriptor = workload.data  # type: ignore[attr-defined]
-        gives = ", ".join(f"{handle.dtype.name}{list(handle.shape)}" for handle in data.outputs)
+    for workload in network.workloads:
+        data: runtime.QueueDescriptor | None = getattr(workload, "data", None)
+        outputs, source = (data.outputs, str(data.source or "")) if data else ((), "")
+        gives = ", ".join(f"{handle.dtype.name}{list(handle.shape)}" for handle in outputs)
         title, detail = _text.tallied(workload.op_types), _text.shortened(gives, 40)
-        reads = made(getattr(handle, "buffer", handle) for handle in data.inputs)
         boxes.append(
-            Box(f"#{number}", workload.backend, title, detail, reads, str(data.source or ""))
+            Box(keys[workload], workload.backend, title, detail, made(reads[workload]), source)
         )
-        makers |= {getattr(handle, "buffer", handle): f"#{number}" for handle in data.outputs}
     for i, name in enumerate(network.output_names):
         boxes.append(Box(f"output {name}", "output", name, "", made(results[i : i + 1])))
     return boxes

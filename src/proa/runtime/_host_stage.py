@@ -10,11 +10,7 @@ from proa.runtime._backend import Backend
 from proa.runtime._constants import Constants
 from proa.runtime._handles import HostTensorHandle
 from proa.runtime._lowering import Origin, lower
-from proa.runtime._queue_descriptors import (
-    QueueDescriptor,
-    QueueDescriptorWithParameters,
-    queue_descriptor,
-)
+from proa.runtime._queue_descriptors import QueueDescriptor, queue_descriptor
 from proa.runtime._steps import CopyStep, Step
 from proa.runtime._workloads import HostWorkload, IWorkload
 
@@ -40,7 +36,6 @@ class HostStage:
         for op, backend in ops:
             self._add(op, backend)
         results = [self._handle(value) for value in outputs]
-        self.ends = [handle.buffer for handle in fed], [handle.buffer for handle in results]
         self.native, self.arena_bytes, self.scratch_bytes = lower(
             self._steps,
             inputs=fed,
@@ -78,8 +73,7 @@ class HostStage:
             view = base.view(shape, strides, offset_of(*arguments, base.strides))
         else:
             view = HostTensorHandle(shape, base.dtype)
-            data = QueueDescriptorWithParameters([base], [view], op.descriptor, source=op.source)
-            self._append(_CopiedView(data, backend.name))
+            self._append(_CopiedView(queue_descriptor(op, [base], [view]), backend.name))
         view.weak = output.weak
         return view
 

@@ -16,15 +16,19 @@ from proa.runtime._devices import STORED, DeviceBackend, IStage, Mirrored, Store
 from proa.runtime._handles import overwrite
 from proa.runtime._host_stage import HostStage
 from proa.runtime._placement import Run, Scheduled, runs_of
+from proa.runtime._workloads import IWorkload
 
 # Where a plan leaves its results: on a device, on the host, or where its last ops ran.
 Home: TypeAlias = DeviceBackend | Literal["anywhere"] | None
 ANYWHERE: Final = "anywhere"
 
+Maker: TypeAlias = IWorkload | int  # of a value: a workload, or the position of an input
+
 
 class _Stage(NamedTuple):
     runner: HostStage | CopyingStage | IStage
     device: DeviceBackend | None  # None where it takes and gives host tensors
+    ops: Sequence[OpDesc]
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 
@@ -51,8 +55,6 @@ class Plan:
         self.workloads = tuple(workload for runner in runners for workload in runner.workloads)
         self.arena_bytes = max((runner.arena_bytes for runner in hosted), default=0)
         self.scratch_bytes = max((runner.scratch_bytes for runner in hosted), default=0)
-        # The memory of each input and output, by which to draw the flow between workloads.
-        self.ends = hosted[0].ends if hosted and len(runs) == 1 else ([], [])
         self.run = hosted[0].run if is_native else self._run_stages
 
     def _make_stages(self, runs: list[Run], threads: int) -> list[_Stage]:
@@ -83,13 +85,13 @@ class Plan:
         memory, ops = run.memory, [op for op, _ in run.ops]
         if memory is None:
             hosted = HostStage(run.ops, inputs, outputs, updates, self._constants, threads)
-            return _Stage(hosted, None, inputs, outputs)
+            return _Stage(hosted, None, ops, inputs, outputs)
         if isinstance(memory, DeviceBackend):
             constant = StageConstants(self._constants, memory)
             runner = memory.create_stage(ops, inputs, outputs, updates, constant)
-            return _Stage(runner, memory, inputs, outputs)
+            return _Stage(runner, memory, ops, inputs, outputs)
         copying = CopyingStage(ops, memory, inputs, outputs, self._constants)
-        return _Stage(copying, None, inputs, outputs)
+        return _Stage(copying, None, ops, inputs, outputs)
 
     def _reads(self, ops: Scheduled, results: Sequence[Value]) -> list[Value]:
         """What `ops` and `results` need from earlier stages, or from the caller."""
@@ -139,6 +141,24 @@ class Plan:
             if (original := originals[position]) is not inputs[position]:
                 _assign(original, on_host(inputs[position]))
         return results
+
+    def flow(self) -> tuple[dict[IWorkload, list[Maker]], list[Maker | None]]:
+        """What each workload reads, and what each output comes from, across stages too."""
+        makers: dict[Value, Maker] = {x: i for i, x in enumerate(self._program.inputs)}
+        reads: dict[IWorkload, list[Maker]] = {}
+        for stage in self._stages:
+            workloads = stage.runner.workloads
+            by_op = {getattr(getattr(x, "data", None), "_op", None): x for x in workloads}
+            reads.update((workload, []) for workload in workloads)
+            for op in stage.ops:
+                found = [makers[value] for value in op.operands if value in makers]
+                # One that was made for no single op runs the whole stage.
+                if workload := by_op.get(op, by_op.get(None)):
+                    reads[workload] += [x for x in found if x is not workload]
+                    makers.update(dict.fromkeys(op.outputs, workload))
+                elif found:  # a view
+                    makers[op.outputs[0]] = found[0]
+        return reads, [makers.get(value) for value in self._program.outputs]
 
     def __str__(self) -> str:
         lines = [f"{w.backend}: {', '.join(w.op_types)}" for w in self.workloads]

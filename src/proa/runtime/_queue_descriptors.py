@@ -24,6 +24,7 @@ class QueueDescriptor:
     inputs: Sequence[ITensorHandle | None]
     outputs: Sequence[ITensorHandle]
     source: SourceLine | None = field(default=None, kw_only=True)
+    _op = cast("OpDesc | None", None)  # of a program, that it was made for
 
     @property
     def op_types(self) -> tuple[str, ...]:
@@ -188,13 +189,23 @@ def as_group(data: QueueDescriptorWithParameters[Any]) -> GroupQueueDescriptor:
     op = OpDesc(parameters.op_type, inputs, tuple(outputs), parameters, data.source)
     given = [handle for handle in handles if handle is not None]
     block = Block(op.operands, [op], outputs)
-    return GroupQueueDescriptor(given, data.outputs, block, source=data.source)
+    group = GroupQueueDescriptor(given, data.outputs, block, source=data.source)
+    group._op = data._op
+    return group
 
 
 def queue_descriptor(
     op: OpDesc, inputs: Sequence[ITensorHandle | None], outputs: Sequence[ITensorHandle]
 ) -> QueueDescriptor:
     """The most specific queue descriptor for an op of a program."""
+    data = _most_specific(op, inputs, outputs)
+    data._op = op
+    return data
+
+
+def _most_specific(
+    op: OpDesc, inputs: Sequence[ITensorHandle | None], outputs: Sequence[ITensorHandle]
+) -> QueueDescriptor:
     parameters = op.descriptor
     if op.type in CONTROL_FLOW:
         block = Block(op.operands, [op], list(op.outputs))
