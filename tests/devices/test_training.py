@@ -251,3 +251,22 @@ def test_the_library_finds_the_device_by_itself(run, device):
 def test_the_gradient_checks():
     x = proa.rand(2, dtype=proa.float64, device="pretend", requires_grad=True)
     assert proa.autograd.gradgradcheck(lambda x: x.sin() * x, x)
+
+
+def test_clipping_a_model_that_spans_devices():
+    weights = [nn.Parameter(proa.ones(1, device=x)) for x in ("pretend", "cpu", "second")]
+    sum(size * x.cpu() for size, x in zip((1, 2, 2), weights, strict=True)).backward()
+    assert nn.utils.clip_grad_norm_(weights, 1.5).item() == 3
+    assert [x.grad.item() for x in weights] == pytest.approx([0.5, 1, 1])
+
+
+def test_state_that_a_move_left_behind():
+    net = nn.Linear(2, 1)
+    optimizer = optim.SGD(net.parameters(), 0.1, 0.9)
+    net(proa.ones(2)).backward()
+    optimizer.step()
+    net.to("pretend")
+    with pytest.raises(RuntimeError, match=r"momentum_buffer is on cpu.*load_state_dict"):
+        optimizer.step()
+    optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.step()

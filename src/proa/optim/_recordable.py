@@ -62,9 +62,22 @@ class RecordableOptimizer(Optimizer):
             for index, pairs in enumerate(pending):
                 update = self._updater(index)
                 for param, grad in pairs:
-                    update(param, grad, self.state.get(param, {}))
+                    try:
+                        update(param, grad, self.state.get(param, {}))
+                    except RuntimeError:
+                        self._check_state_is_beside(param)
+                        raise
         _recorder.end_step()
         return loss
+
+    def _check_state_is_beside(self, param: Tensor) -> None:
+        for key, value in self.state.get(param, {}).items():
+            if key in self._buffers and isinstance(value, Tensor) and value.device != param.device:
+                raise RuntimeError(
+                    f"{type(self).__name__}.step: a parameter is on {param.device}, but its {key}"
+                    f" is on {value.device}; after moving a module, move the state too with"
+                    " optimizer.load_state_dict(optimizer.state_dict())"
+                ) from None
 
     def _layout(self) -> list[object]:
         """What a recorded step takes for granted. Read again on every compiled call."""

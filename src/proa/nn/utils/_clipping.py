@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from proa._C import Tensor
+from proa._placement import moved
 from proa.autograd import no_grad
 from proa.functions import stack, zeros
 from proa.nn.utils._vectors import listed
@@ -27,12 +28,12 @@ def clip_grad_norm_(
         return zeros(())
     order = float(norm_type)
     with no_grad():
-        total = stack([grad.norm(order) for grad in grads]).norm(order)
+        total = stack([moved(grad.norm(order), grads[0]._device) for grad in grads]).norm(order)
         if error_if_nonfinite and not total.isfinite():
             raise RuntimeError(f"clip_grad_norm_: the gradients' {order:g}-norm is {total.item()}")
         scale = (max_norm / (total + 1e-6)).clamp(max=1)
         for grad in grads:
-            grad.mul_(scale)
+            grad.mul_(moved(scale, grad._device))
     return total
 
 
