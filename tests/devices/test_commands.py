@@ -24,6 +24,9 @@ x = torch.from_numpy(__import__("numpy").ones(2, "float32")).to(device)
 y = net(x + torch.ones(2))
 torch.cuda.synchronize()
 print(device, y.device, y.is_cuda, torch.cuda.device_count(), torch.cuda.get_device_name(0))
+draws = [(torch.cuda.manual_seed(1), torch.rand(1, device="cuda").item()) for _ in range(2)]
+print(draws[0] == draws[1], torch.nn.DataParallel(net)(x.cpu()).device)
+x + x.cpu()
 """
 
 
@@ -32,7 +35,8 @@ def test_exec_makes_the_device_the_default_and_cuda(tmp_path, registered, monkey
     monkeypatch.setenv("PYTHONPATH", ":".join([str(registered), str(EXAMPLES.parent), *sys.path]))
     command = [sys.executable, "-m", "proa", "exec", "--device", "pretend", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.stdout == "pretend pretend True 1 a pretended device\n", done.stderr
+    assert done.stdout == "pretend pretend True 1 a pretended device\nTrue pretend\n", done.stderr
+    assert "new tensors start on pretend" in done.stderr
     assert 'on pretend (a pretended device), which "cuda" stands for' in done.stderr
 
 

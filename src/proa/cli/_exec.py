@@ -53,6 +53,12 @@ def run(script: str, arguments: Sequence[str], lazy: bool, device: proa.device) 
             exec(compile(source, path, "exec", dont_inherit=True), vars(main))
     except Exception as error:
         _messages.explain(error)
+        is_mixing = type(error) is RuntimeError and "on the same device" in str(error)
+        if is_mixing and device.type != "cpu":
+            error.add_note(
+                f"under --device, new tensors start on {device} unless device='cpu' is given, while"
+                " those from from_numpy() and .cpu() are on the CPU"
+            )
         from_script = error.__traceback__.tb_next if error.__traceback__ else None
         sys.excepthook(type(error), error.with_traceback(from_script), from_script)
         return 1

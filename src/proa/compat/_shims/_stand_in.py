@@ -40,6 +40,12 @@ def get_device_name(device: object = None) -> str:
     return proa.runtime.get_backend(stand_ins["cuda"]).device_name
 
 
+def manual_seed(seed: int) -> None:
+    """The stand-in draws from the one default generator."""
+    if is_available():
+        proa.manual_seed(seed)
+
+
 def synchronize(device: object = None) -> None:
     """Waits for every device."""
     if is_available():

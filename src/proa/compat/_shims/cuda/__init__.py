@@ -1,12 +1,13 @@
 """There is no CUDA device, but under `proa exec --device` another stands in for one."""
 
 from proa._errors import OutOfMemoryError
-from proa.compat._shims._no_device import empty_cache, manual_seed
+from proa.compat._shims._no_device import empty_cache
 from proa.compat._shims._stand_in import (
     current_device,
     device_count,
     get_device_name,
     is_available,
+    manual_seed,
     memory_allocated,
     set_device,
     synchronize,

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from proa._C import Tensor
+from proa.compat._shims._stand_in import is_available
 from proa.nn import Module
 
 __all__ = ["DataParallel"]
 
 
 class DataParallel(Module):
-    """With no GPU it just calls `module`, as PyTorch's does."""
+    """Calls `module`. Where a device stands in for CUDA, the arguments are moved there first."""
 
     def __init__(
         self,
@@ -21,7 +23,18 @@ class DataParallel(Module):
         dim: int = 0,
     ) -> None:
         super().__init__()
-        self.module = module
+        self.module = module.to("cuda") if is_available() else module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if is_available():
+            args = tuple(map(_scattered, args))
+            kwargs = {name: _scattered(value) for name, value in kwargs.items()}
         return self.module(*args, **kwargs)
+
+
+def _scattered(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(map(_scattered, item))
+    if type(item) is dict:
+        return {key: _scattered(value) for key, value in item.items()}
+    return item.to("cuda") if isinstance(item, Tensor) else item
