@@ -92,6 +92,8 @@ def test_no_device_is_found():
     assert not (torch.cuda.is_bf16_supported() or torch.ones(1).is_xpu or torch.version.cuda)
     with pytest.raises(RuntimeError, match="no accelerator"):
         torch.cuda.set_device(0)
+    with pytest.raises(RuntimeError, match="cuda"):
+        torch.cuda.FloatTensor(1)
     backends.cuda.matmul.allow_tf32 = backends.cudnn.deterministic = True
     assert backends.cuda.matmul.allow_tf32 and backends.cudnn.deterministic
 

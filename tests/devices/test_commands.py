@@ -26,6 +26,15 @@ torch.cuda.synchronize()
 print(device, y.device, y.is_cuda, torch.cuda.device_count(), torch.cuda.get_device_name(0))
 draws = [(torch.cuda.manual_seed(1), torch.rand(1, device="cuda").item()) for _ in range(2)]
 print(draws[0] == draws[1], torch.nn.DataParallel(net)(x.cpu()).device)
+start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+start.record()
+state, noise = torch.cuda.get_rng_state(), torch.cuda.FloatTensor(2).normal_()
+torch.cuda.set_rng_state(state)
+assert noise.equal(torch.empty(2).normal_()) and isinstance(noise, torch.cuda.FloatTensor)
+assert x.cpu().type(torch.cuda.LongTensor).equal(torch.ones(2, dtype=torch.int64, device="cuda"))
+assert not isinstance(x.cpu(), torch.cuda.FloatTensor)
+end.record()
+assert start.elapsed_time(end) > 0
 x + x.cpu()
 """
 

@@ -62,12 +62,15 @@ class TensorType(builtins.type):
 
     by_name: ClassVar[dict[str, TensorType]] = {}
     dtype: DType
+    _device: str | None = None  # only the alias's `cuda.FloatTensor` and its like name one
 
     def __call__(cls, *arguments: Any, device: Device = None) -> Tensor:
-        return construct(arguments, cls.dtype, device)
+        return construct(arguments, cls.dtype, cls._device if device is None else device)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        if not isinstance(instance, Tensor) or instance.dtype is not cls.dtype:
+            return False
+        return cls._device is None or instance.is_cuda
 
 
 def _tensor_type(name: str, dtype: DType) -> TensorType:
@@ -148,7 +151,9 @@ def type(
         if package not in ("proa", "torch") or name not in TensorType.by_name:
             raise ValueError(f"there is no tensor type {dtype!r}")
         dtype = TensorType.by_name[name]
-    return cast_to(input, dtype.dtype if isinstance(dtype, TensorType) else dtype)
+    if isinstance(dtype, TensorType):
+        return to(input, device=dtype._device, dtype=dtype.dtype)
+    return cast_to(input, dtype)
 
 
 @library_function
@@ -172,8 +177,8 @@ def cpu(input: Tensor) -> Tensor:
 
 @library_function
 def cuda(input: Tensor, device: Device | int = None, non_blocking: bool = False) -> Tensor:
-    """`to("cuda")`."""
-    return to(input, "cuda")
+    """`to("cuda")`, or to the device that is given."""
+    return converted_to(input, number_of("cuda" if device is None else device), None)
 
 
 @library_function

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from time import perf_counter
+
 import proa
 from proa._frames import warn
 from proa.compat._shims import _no_device
+from proa.functions._casts import TensorType
 from proa.functions._devices import stand_ins
 
 
@@ -46,6 +49,16 @@ def manual_seed(seed: int) -> None:
         proa.manual_seed(seed)
 
 
+def get_rng_state(device: object = None) -> proa.Tensor:
+    current_device()
+    return proa.get_rng_state()
+
+
+def set_rng_state(new_state: proa.Tensor, device: object = None) -> None:
+    if is_available():
+        proa.set_rng_state(new_state)
+
+
 def synchronize(device: object = None) -> None:
     """Waits for every device."""
     if is_available():
@@ -56,3 +69,36 @@ def memory_allocated(device: object = None) -> int:
     if is_available():
         warn(f"the memory in use on {stand_ins['cuda']} is not known, and shows as 0", UserWarning)
     return 0
+
+
+def reset_peak_memory_stats(device: object = None) -> None:
+    """No peak is kept."""
+
+
+def on_cuda(kind: TensorType) -> TensorType:
+    members = {"dtype": kind.dtype, "_device": "cuda", "__module__": "torch.cuda"}
+    return TensorType(kind.__name__, (), members)
+
+
+class Event:
+    """A moment in the device's work. Recording one waits for the work before it."""
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
+        current_device()
+        self._seconds: float | None = None
+
+    def record(self) -> None:
+        synchronize()
+        self._seconds = perf_counter()
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        """`record` has waited already."""
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """In milliseconds."""
+        if self._seconds is None or end_event._seconds is None:
+            raise ValueError("elapsed_time: both events must have been recorded")
+        return 1e3 * (end_event._seconds - self._seconds)
