@@ -46,6 +46,13 @@ def test_forward_and_backward(front_end, device):
     assert_follows_the_cpu(run, device, 1e-3)
 
 
+def test_export_finds_the_device_among_several(tmp_path):
+    for device in ("pretend", "second"):
+        net, x = nn.Linear(2, 1).to(device), proa.ones(3, 2, device=device)
+        proa.onnx.export(net, (x,), tmp_path / "net.onnx")
+        assert proa.allclose(proa.onnx.load(tmp_path / "net.onnx")(x.cpu()), net(x).cpu())
+
+
 @on_devices()
 def test_an_onnx_model(device, tmp_path):
     def run(place):

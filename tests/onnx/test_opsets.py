@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.onnx.models import assert_matches_ort, floats, ints, network_of, single
+from tests.onnx.models import assert_matches_ort, floats, ints, network_of, parsed, single
 
 X = floats(2, 3, 4)
 WHOLE = (X * 5).astype(np.int32)
@@ -102,3 +102,10 @@ def test_a_log_probability_close_to_zero_keeps_its_digits(length, backends):
     model, feed = single("LogSoftmax", [logits])
     result = network_of(model, backends).run(feed)["y0"].numpy()
     np.testing.assert_allclose(result.diagonal(), -(length - 1) * np.exp(-25), rtol=1e-5)
+
+
+@pytest.mark.parametrize("opset", [11, 13, 18])
+def test_the_log_of_a_sum_of_exponentials_wherever_its_axes_are(opset):
+    total = "ReduceSum<axes = [1]>(e)" if opset < 13 else "ReduceSum(e, axes)"
+    text = f"g (float[2, 3] x) => (float[2, 1] y) {{ e = Exp(x) s = {total} y = Log(s) }}"
+    assert_matches_ort(parsed(text, opset, axes=ints(1)), {"x": floats(2, 3)})

@@ -25,7 +25,8 @@ from proa.nn import Module
 from proa.rules.dtypes import DType, int64
 from proa.transforms import without_dead_code
 
-_MIXED = "on the same device"
+# How an op and a program complain of two devices.
+_MIXED = ("on the same device", "cannot run on both")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def capture_program(
         try:
             return _capture_on(device, function, arguments, keywords)
         except RuntimeError as error:
-            if _MIXED not in str(error):
+            if not any(complaint in str(error) for complaint in _MIXED):
                 raise
             refusals.append(error)
     raise refusals[0]

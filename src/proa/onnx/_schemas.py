@@ -46,8 +46,11 @@ def defaults_of(domain: str, op_type: str, opset: int) -> dict[str, onnx_ir.Attr
 def _type_names(domain: str, op_type: str, opset: int, count: int) -> list[str | None]:
     """For each of `count` inputs, the name of the type that it shares with others, such as T."""
     schema = schema_of(domain, op_type, opset)
-    names = [x.type_str if x.is_homogeneous else None for x in schema.inputs] if schema else []
-    return (names + (names[-1:] or [None]) * count)[:count]
+    declared = schema.inputs if schema else []
+    names = [x.type_str if x.is_homogeneous else None for x in declared]
+    # A node from one of Proa's own rewrites may have an input that its opset lacks.
+    repeats = declared and declared[-1].option == OpSchema.FormalParameterOption.Variadic
+    return (names + [names[-1] if repeats else None] * count)[:count]
 
 
 def check_shared_types(node: onnx_ir.Node, opset: int, inputs: Sequence[Item]) -> None:
