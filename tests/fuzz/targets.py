@@ -60,6 +60,9 @@ def running(may_loop):
     except RUN_ERRORS as error:
         if SLIP.search(str(error)):
             raise
+    except RuntimeError as error:
+        if "was saved without a gradient" not in str(error):
+            raise
 
 
 def backends_for(data):

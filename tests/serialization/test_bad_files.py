@@ -175,6 +175,15 @@ def test_inconsistent_files_are_refused_in_little_memory(name):
         tracemalloc.stop()
 
 
+@FORMATS
+@pytest.mark.parametrize("order", "<>")
+def test_text_that_is_not_unicode(format, order):
+    text = np.array([65, 0x10FFFF, 0x110000], f"{order}u4").view(f"{order}U1")
+    assert loaded(saved(text[:2], format=format)).tolist() == ["A", "\U0010ffff"]
+    with pytest.raises(DamagedFileError, match="no character"):
+        loaded(saved(text, format=format))
+
+
 def test_random_damage_raises_only_our_errors():
     rng = random.Random(0)
 

@@ -18,9 +18,9 @@ from proa.serialization._container import Reader
 from proa.serialization._errors import ForeignFileError, NewerFormatError, damaged, parsing
 from proa.serialization._limits import (
     checked_key,
-    checked_numpy_dtype,
     checked_range,
     checked_shape,
+    numpy_elements,
 )
 from proa.serialization._memory import bytes_of, view_of
 from proa.serialization._placing import Placer, device_or_cpu
@@ -109,8 +109,8 @@ class _Decoder:
             case _ if name in _schema.BYTES:
                 return _schema.BYTES[name](self._taken(node).data)
             case "numpy_array" | "numpy_scalar":
-                dtype, shape = checked_numpy_dtype(node["dtype"]), checked_shape(node["shape"])
-                array = self._taken(node).view(dtype).reshape(shape)
+                flat = numpy_elements(self._taken(node), node["dtype"])
+                array = flat.reshape(checked_shape(node["shape"]))
                 return array if name == "numpy_array" else array[()]
             case "namespace":
                 return argparse.Namespace()

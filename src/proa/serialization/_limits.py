@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,7 +58,7 @@ def checked_range(*bounds: Any) -> range:
 
 
 def is_plain_numpy_dtype(spelling: object) -> bool:
-    """Whether any bytes are valid elements: there are no pointers among them."""
+    """Whether any bytes are safe as its elements: there are no pointers among them."""
     return isinstance(spelling, str) and _PLAIN_NUMPY_DTYPE.fullmatch(spelling) is not None
 
 
@@ -66,3 +67,11 @@ def checked_numpy_dtype(spelling: Any) -> np.dtype[Any]:
         raise ValueError("a NumPy dtype is not one of numbers, text or times")
     dtype: np.dtype[Any] = np.dtype(spelling)
     return dtype
+
+
+def numpy_elements(data: np.typing.NDArray[np.uint8], spelling: Any) -> np.typing.NDArray[Any]:
+    """A flat array. NumPy takes any four bytes for a character, and fails when they are read."""
+    dtype = checked_numpy_dtype(spelling)
+    if dtype.kind == "U" and data.view(f"{dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise ValueError("a NumPy text holds a number that is no character")
+    return data.view(dtype)

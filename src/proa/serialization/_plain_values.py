@@ -20,6 +20,7 @@ from proa.serialization._limits import (
     checked_shape,
     checked_tuple,
     is_plain_numpy_dtype,
+    numpy_elements,
 )
 
 
@@ -99,7 +100,7 @@ def _array(data: object, dtype: object, shape: object, order: Any = "C") -> Any:
         raise TypeError("a NumPy value lacks its bytes or its dtype")
     if order not in ("C", "F"):
         raise ValueError("a NumPy array is in neither C nor Fortran order")
-    flat = np.frombuffer(bytearray(data), checked_numpy_dtype(dtype.str))
+    flat = numpy_elements(np.frombuffer(bytearray(data), np.uint8), dtype.str)
     return flat.reshape(checked_shape(shape), order=order)
 
 
