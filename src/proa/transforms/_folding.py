@@ -66,7 +66,7 @@ class ConstantFolder:
 
     def fold(self, op: OpDesc, keeps_views: bool = False) -> tuple[Value, ...] | None:
         constants = self._constants
-        if constants.keys().isdisjoint(op.inputs) or op.type == "expand":
+        if constants.keys().isdisjoint(op.operands) or op.type == "expand":
             return None
         operands = op.operands
         if not all(value in constants or fill_of(value) is not None for value in operands):

@@ -55,7 +55,7 @@ class Rows:
 
     def varying(self, op: OpDesc) -> dict[int, Value]:
         """The inputs through which `op` depends on points, by position."""
-        if self.of.keys().isdisjoint(op.inputs):
+        if self.of.keys().isdisjoint(op.operands):
             return {}
         inputs = {position: op.inputs[position] for position in gradient_inputs(op)}
         return {p: value for p, value in inputs.items() if value is not None and value in self.of}
