@@ -239,8 +239,10 @@ PyTypeObject* create_tensor_type() {
       {},
   };
   static std::vector<PyMethodDef> methods = op_methods();
-  methods.push_back({"item", item, METH_NOARGS, "The only element, as a Python number."});
-  methods.push_back({"data_ptr", data_ptr, METH_NOARGS, "The address of the first element."});
+  methods.push_back(
+      {"item", item, METH_NOARGS, "item($self, /)\n--\n\nThe only element, as a Python number."});
+  methods.push_back({"data_ptr", data_ptr, METH_NOARGS,
+                     "data_ptr($self, /)\n--\n\nThe address of the first element."});
   methods.push_back({});
 
   std::vector<PyType_Slot> slots = operator_slots();

@@ -87,7 +87,7 @@ class Device:
     def __init__(self, index: int) -> None:
         self.native = devices()[index]
         self.platform: str = self.native.platform
-        self.sharding = jax.sharding.SingleDeviceSharding(self.native)
+        self.sharding = jax.sharding.make_single_device_sharding(self.native)
         self.compile = functools.lru_cache(64)(functools.partial(Executable, self))
         self.result_handler = functools.lru_cache(4096)(self._result_handler)
         self._pending: list[Buffer] = []  # a result of each launch that may not have ended
