@@ -109,7 +109,7 @@ def test_threads_share_a_network():
 def test_running_out_of_memory_leaves_the_inputs_whole():
     def function(program, weight):
         program.write_backs[weight] = ops.neg(weight)
-        return ops.expand(weight, (1 << 58, 1))
+        return ops.expand(weight, (1 << 48, 1))
 
     (weight,) = uploaded([1.0])
     with pytest.raises(proa.OutOfMemoryError, match="xla: the device has no room"):
@@ -117,10 +117,15 @@ def test_running_out_of_memory_leaves_the_inputs_whole():
     assert weight.download().tolist() == [1]
 
 
+def test_a_size_that_the_compiler_may_refuse_is_a_lack_of_memory_too():
+    with pytest.raises(proa.OutOfMemoryError):
+        on_device(lambda _, x: ops.expand(x, (1 << 58, 1)), x=(1,))(uploaded([1.0]))
+
+
 def test_a_launch_that_fails_after_taking_an_input_says_so_later(monkeypatch):
     def function(program, weight):
         program.write_backs[weight] = ops.neg(weight)
-        return ops.expand(weight, (1 << 58, 1))
+        return ops.expand(weight, (1 << 48, 1))
 
     monkeypatch.setattr(backend().device, "has_room", lambda _: True)
     run, (weight,) = on_device(function, weight=(1,)), uploaded([1.0])

@@ -6,6 +6,7 @@ import functools
 import glob
 import itertools
 import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -42,6 +43,7 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_enable_fast_min_max": False,
     "xla_gpu_enable_fast_min_max": False,
 }
+_NO_ROOM = re.compile(r"RESOURCE_EXHAUSTED|elements in shape \S+ is too large")
 _COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 
 
@@ -78,7 +80,7 @@ def devices() -> list[Any]:
 
 
 def failure(action: str, error: Exception) -> Exception:
-    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+    if isinstance(error, MemoryError) or _NO_ROOM.search(str(error)):
         return OutOfMemoryError(f"xla: the device has too little memory to {action}: {error}")
     return RuntimeError(f"xla: failed to {action}: {error}")
 
@@ -145,7 +147,7 @@ class Device:
         return True
 
     def _result_handler(self, type_: Type) -> Any:
-        return _jax.array_result_handler(_abstract(*type_), self.sharding, True, True)
+        return _jax.array_result_handler(_abstract(*type_), self.sharding, committed=True)
 
 
 class Executable:
