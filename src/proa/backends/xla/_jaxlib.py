@@ -43,6 +43,9 @@ _OPTIONS: dict[str, Any] = {
     "xla_cpu_enable_fast_min_max": False,
     "xla_gpu_enable_fast_min_max": False,
 }
+_HANDLING = {"committed": True}
+if "_skip_checks" in _jax.array_result_handler.__doc__:  # an older jaxlib fails without it
+    _HANDLING["_skip_checks"] = True
 _NO_ROOM = re.compile(r"RESOURCE_EXHAUSTED|elements in shape \S+ is too large")
 _COPIED = xla_client.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 
@@ -147,7 +150,7 @@ class Device:
         return True
 
     def _result_handler(self, type_: Type) -> Any:
-        return _jax.array_result_handler(_abstract(*type_), self.sharding, committed=True)
+        return _jax.array_result_handler(_abstract(*type_), self.sharding, **_HANDLING)
 
 
 class Executable:
