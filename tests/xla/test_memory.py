@@ -155,17 +155,23 @@ def printed_by(script, **environment):
     return subprocess.check_output(command, **options)
 
 
-def test_without_jax_the_error_says_how_to_install_it():
-    script = """
-        import sys
-        sys.modules["jax"] = None
+@pytest.mark.parametrize(
+    "damage, remedy",
+    [
+        ("import sys; sys.modules['jax'] = None", "pip install jax"),
+        ("import jax, jaxlib; jaxlib.version.__version__ = '0.11.2'", "pip install --upgrade jax"),
+    ],
+)
+def test_without_a_usable_jax_the_error_says_how_to_install_one(damage, remedy):
+    script = f"""
+        {damage}
         from proa import runtime
         try:
             runtime.get_backend("xla")
         except runtime.UnavailableError as error:
             print(error)
     """
-    assert printed_by(script).strip().endswith("try: pip install jax")
+    assert printed_by(script).strip().endswith(f"try: {remedy}")
 
 
 @pytest.mark.slow

@@ -28,9 +28,16 @@ try:
     import jax
     from jax._src import xla_bridge
     from jax.extend import backend as _platforms
-    from jaxlib import _jax, xla_client
+    from jaxlib import _jax, version, xla_client
 except ImportError as error:
     raise UnavailableError(f"jax cannot be imported ({error})", install_command("xla")) from None
+
+# Their compiler does not finish on a deep expression, such as that of `randn`.
+_HANGING = re.compile(r"0\.11\.|0\.12\.0(?!\d)")
+if _HANGING.match(version.__version__) or not hasattr(jax.sharding, "make_single_device_sharding"):
+    raise UnavailableError(
+        f"jaxlib {version.__version__} is not supported", "pip install --upgrade jax"
+    )
 
 __all__ = ["Buffer", "Device", "Executable", "devices", "elements_of", "jax", "lowered"]
 
